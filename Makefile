@@ -1,0 +1,61 @@
+PYTHON ?= python3
+BIN := .venv/bin
+HARNESS := tests/cluster/harness
+OPERATOR_IMAGE ?= finetune-operator:0.1.0
+WORKLOADS_IMAGE ?= finetune-workloads:0.1.0
+VARIANT ?= gpu
+
+.PHONY: install demo lint format test test-cluster soak generate constraints images
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[operator,train,dev]'
+	touch $@
+
+demo: install
+	$(BIN)/finetune run examples/support-intents/local.yaml --run-dir runs/demo
+	$(BIN)/python examples/support-intents/predict.py runs/demo/model
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: install
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+test: install
+	$(BIN)/pytest --ignore tests/cluster $(PYTEST_ARGS)
+
+# With TEST_KUBECONFIG, against that cluster and the images named above. Otherwise against one of its own.
+test-cluster: install
+ifdef TEST_KUBECONFIG
+	KUBECONFIG=$(TEST_KUBECONFIG) $(BIN)/pytest tests/cluster $(PYTEST_ARGS) \
+		--operator-image $(OPERATOR_IMAGE) --workloads-image $(WORKLOADS_IMAGE)
+else
+	$(HARNESS)/install
+	$(HARNESS)/build-images
+	$(HARNESS)/with-cluster $(BIN)/pytest tests/cluster $(PYTEST_ARGS) \
+		--operator-image localhost/finetune-operator:test --workloads-image localhost/finetune-workloads:test
+endif
+
+soak: install
+	SOAK_KILLS=100 $(BIN)/pytest tests/local/test_soak.py --timeout 0 -s
+
+generate: install
+	$(BIN)/python scripts/generate.py
+
+# Upgrades everything but torch. torch pins its own CUDA libraries.
+constraints:
+	$(PYTHON) -m venv --clear .venv
+	$(BIN)/pip install --quiet "$$(grep ^torch== constraints.txt)" --editable '.[operator,train,dev]'
+	pins=$$(head -n 1 constraints.txt; $(BIN)/pip freeze --exclude-editable | grep -vE '^(nvidia-|cuda-|triton)'); \
+		echo "$$pins" >constraints.txt
+
+images:
+	docker build --target operator --tag $(OPERATOR_IMAGE) .
+	docker build --target workloads --tag $(WORKLOADS_IMAGE) --build-arg VARIANT=$(VARIANT) .

@@ -1,0 +1,89 @@
+"""The FineTuneJob resource, and its validation in words that a user can act on."""
+
+import json
+from difflib import get_close_matches
+from typing import Any, Final, Literal
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from finetune_api.base import Json, Model, Section
+from finetune_api.locations import LOCATION_PATTERN
+from finetune_api.reasons import JobError, Reason
+from finetune_api.spec import QUANTITY_OF_BYTES, QUANTITY_OF_CORES, ObjectName, Spec
+from finetune_api.status import Status
+
+GROUP: Final = "finetune.dev"
+VERSION: Final = "v1alpha1"
+API_VERSION: Final = "finetune.dev/v1alpha1"
+KIND: Final = "FineTuneJob"
+PLURAL: Final = "finetunejobs"
+
+_PATTERN_IN_WORDS = {
+    LOCATION_PATTERN: "a path or pvc://claim/path (no other kind of address is supported)",
+    QUANTITY_OF_BYTES: "a size with a unit, such as 16Gi",
+    QUANTITY_OF_CORES: "a number of cores, such as 4 or 500m",
+}
+
+
+class Metadata(Model):
+    name: ObjectName
+    namespace: ObjectName = "default"
+    uid: str = "00000000-0000-0000-0000-000000000000"
+    generation: int = 1
+    resource_version: str | None = None
+    deletion_timestamp: str | None = None
+
+
+class FineTuneJob(Section):
+    """Fine-tunes a model: waits in a Kueue queue, trains on Ray, and leaves the model in storage."""
+
+    api_version: Literal["finetune.dev/v1alpha1"]
+    kind: Literal["FineTuneJob"]
+    metadata: Metadata
+    spec: Spec
+    """What to train, on which data and with which hardware."""
+    status: Status = Status()
+    """Where the job stands, and why."""
+
+
+def parse_job(manifest: Json) -> FineTuneJob:
+    try:
+        return FineTuneJob.model_validate_json(json.dumps(manifest), by_name=False)
+    except ValidationError as invalid:
+        problems: dict[str, str] = {}
+        for error in invalid.errors():
+            # A union reports each of its branches; the one of the value's own type says most.
+            field = ".".join(str(part) for part in error["loc"] if not str(part).startswith("constrained-"))
+            if field not in problems or not error["type"].endswith("_type"):
+                problems[field] = _explain(error)
+        message = "; ".join(f"{field}: {problem}" for field, problem in problems.items())
+        raise JobError(Reason.INVALID_SPEC, message) from None
+
+
+def _explain(error: ErrorDetails) -> str:
+    value = error["input"]
+    match error["type"]:
+        case "missing":
+            return "is required"
+        case "extra_forbidden":
+            known = _fields_at(error["loc"][:-1])
+            if close := get_close_matches(str(error["loc"][-1]), known, n=1):
+                return f"is not a field; did you mean {close[0]}?"
+            return f"is not a field; the fields here are {', '.join(known)}"
+        case "value_error":
+            return str(error["ctx"]["error"])
+        case "string_pattern_mismatch":
+            expected = _PATTERN_IN_WORDS.get(error["ctx"]["pattern"], "a valid Kubernetes name")
+            return f"should be {expected}, not {value!r}"
+        case _ if isinstance(value, bool):
+            return f"YAML reads this word as {str(value).lower()}; put it in quotes if it is text"
+        case _:
+            return f"{error['msg'].removeprefix('Input ')}, not {value!r:.80}"
+
+
+def _fields_at(path: tuple[int | str, ...]) -> list[str]:
+    section: Any = FineTuneJob
+    for part in path:
+        section = next(field.annotation for field in section.model_fields.values() if field.alias == part)
+    return [field.alias for field in section.model_fields.values()]

@@ -1,0 +1,54 @@
+"""What passes between the operator and a job's pods: an assignment one way, reports the other."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from finetune_api.base import Model
+from finetune_api.reasons import Reason
+from finetune_api.spec import Spec
+from finetune_api.status import ATTEMPTS_SHOWN, Attempt, Message, Progress, ReasonName, SavedCheckpoint
+
+ASSIGNMENT_VARIABLE = "FINETUNE_ASSIGNMENT"
+REPORT_TOKEN_FILE = "/var/run/finetune/token"
+
+# The preStop hook creates the stop file, then waits until no process has a lock on the busy file.
+NOTICE_FOLDER = "/var/run/finetune-notice"
+STOP_FILE = "stop"
+BUSY_FILE = "busy"
+
+MODEL_FOLDER = "model"
+LOG_FILE = "log.txt"
+
+
+class Assignment(Model):
+    spec: Spec
+    run_folder: str
+    resume_from: str | None = None
+    """The run folder that spec.resumeFrom stands for."""
+    report_url: str
+    report_seconds: float
+
+
+class Outcome(Model):
+    """The end of a job. Nothing is tried after it."""
+
+    reason: ReasonName
+    message: Message
+    metrics: dict[str, float] | None = None
+
+    @property
+    def succeeded(self) -> bool:
+        return self.reason == Reason.COMPLETED
+
+
+class Report(Model):
+    """All that is known of a run, so that any one report makes up for those that were lost."""
+
+    attempts: Annotated[list[Attempt], Field(max_length=ATTEMPTS_SHOWN)] = []
+    stops: int = 0
+    retries: int = 0
+    steps_repeated: int = 0
+    progress: Progress | None = None
+    checkpoint: SavedCheckpoint | None = None
+    outcome: Outcome | None = None

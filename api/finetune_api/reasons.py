@@ -1,0 +1,109 @@
+"""Why a job waits, runs or has ended. docs/reasons.md explains each to users."""
+
+from enum import StrEnum
+
+MAX_MESSAGE_LENGTH = 1000
+
+
+class Reason(StrEnum):
+    # Queued
+    SUBMITTED = "Submitted"
+    WAITING_FOR_QUOTA = "WaitingForQuota"
+    WAITING_FOR_ADMISSION_CHECK = "WaitingForAdmissionCheck"
+    PREEMPTED = "Preempted"
+    QUEUE_NOT_FOUND = "QueueNotFound"
+    QUEUE_INACTIVE = "QueueInactive"
+    PRIORITY_NOT_FOUND = "PriorityNotFound"
+    EXCEEDS_QUEUE_CAPACITY = "ExceedsQueueCapacity"
+    NO_MATCHING_HARDWARE = "NoMatchingHardware"
+    KUEUE_NOT_INSTALLED = "KueueNotInstalled"
+    KUBERAY_NOT_INSTALLED = "KubeRayNotInstalled"
+    CLAIM_NOT_FOUND = "ClaimNotFound"
+    RAYJOB_REFUSED = "RayJobRefused"
+
+    # Suspended
+    SUSPENDED = "Suspended"
+    DEACTIVATED = "Deactivated"
+
+    # Starting
+    STARTING_PODS = "StartingPods"
+    RESTARTING = "Restarting"
+    UNSCHEDULABLE = "Unschedulable"
+    IMAGE_PULL_FAILED = "ImagePullFailed"
+    SECRET_NOT_FOUND = "SecretNotFound"
+    PODS_REFUSED = "PodsRefused"
+
+    # Running
+    PREPARING = "Preparing"
+    TRAINING = "Training"
+    VALIDATING = "Validating"
+    EXPORTING = "Exporting"
+    STOPPING = "Stopping"
+    READING_RESULT = "ReadingResult"
+
+    # The end of an attempt, after which another may follow
+    STOPPED = "Stopped"
+    WORKER_LOST = "WorkerLost"
+    HEAD_LOST = "HeadLost"
+    STALLED = "Stalled"
+    STORAGE_ERROR = "StorageError"
+    HUB_UNREACHABLE = "HubUnreachable"
+    TRAINING_ERROR = "TrainingError"
+
+    # The end of a job
+    COMPLETED = "Completed"
+    INVALID_SPEC = "InvalidSpec"
+    BAD_DATA = "BadData"
+    BAD_MODEL = "BadModel"
+    OUTPUT_NOT_WRITABLE = "OutputNotWritable"
+    RUN_FOLDER_CONFLICT = "RunFolderConflict"
+    CLAIM_NOT_SHARED = "ClaimNotShared"
+    STORAGE_FULL = "StorageFull"
+    LOSS_NOT_FINITE = "LossNotFinite"
+    OUT_OF_MEMORY = "OutOfMemory"
+    OUT_OF_GPU_MEMORY = "OutOfGpuMemory"
+    RETRIES_EXHAUSTED = "RetriesExhausted"
+    DEADLINE_EXCEEDED = "DeadlineExceeded"
+    START_TIMED_OUT = "StartTimedOut"
+    RAYJOB_FAILED = "RayJobFailed"
+    RESULT_UNREADABLE = "ResultUnreadable"
+
+
+RETRYABLE = frozenset(
+    {
+        Reason.WORKER_LOST,
+        Reason.HEAD_LOST,
+        Reason.STALLED,
+        Reason.STORAGE_ERROR,
+        Reason.HUB_UNREACHABLE,
+        Reason.TRAINING_ERROR,
+    }
+)
+
+BAD_INPUT = frozenset(
+    {
+        Reason.INVALID_SPEC,
+        Reason.BAD_DATA,
+        Reason.BAD_MODEL,
+        Reason.OUTPUT_NOT_WRITABLE,
+        Reason.RUN_FOLDER_CONFLICT,
+    }
+)
+
+
+def one_line(text: str) -> str:
+    """Text fit for a status or an Event."""
+    line = " ".join(text.split())
+    return line if len(line) <= MAX_MESSAGE_LENGTH else line[: MAX_MESSAGE_LENGTH - 1] + "…"
+
+
+class JobError(Exception):
+    """Something that ends a job or an attempt, put in the user's terms: the cause, then the remedy."""
+
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(reason, message)
+        self.reason = reason
+        self.message = one_line(message)
+
+    def __str__(self) -> str:
+        return self.message

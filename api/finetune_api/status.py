@@ -1,0 +1,132 @@
+"""What the operator says about a job. The docstrings are what `kubectl explain` shows."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from finetune_api.base import Model
+from finetune_api.reasons import MAX_MESSAGE_LENGTH
+
+ATTEMPTS_SHOWN = 10
+
+Message = Annotated[str, Field(max_length=MAX_MESSAGE_LENGTH)]
+# Plain text, not the enum, so that a status written by a newer operator still opens.
+ReasonName = Annotated[str, Field(max_length=64)]
+
+
+class Phase(StrEnum):
+    QUEUED = "Queued"
+    STARTING = "Starting"
+    RUNNING = "Running"
+    SUSPENDED = "Suspended"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+
+
+class Condition(Model):
+    type: str
+    """Admitted, Running, Suspended, Succeeded, Failed or Checked."""
+    status: Literal["True", "False", "Unknown"]
+    """Whether the condition holds."""
+    reason: ReasonName
+    """Why it last changed, in one word."""
+    message: Message = ""
+    """Why it last changed, in a sentence."""
+    last_transition_time: datetime
+    """When it last changed."""
+    observed_generation: int | None = None
+    """The generation of the spec that it describes."""
+
+
+class Progress(Model):
+    step: int
+    """Optimizer steps taken."""
+    total_steps: int
+    """Optimizer steps in the whole job."""
+    epoch: float
+    """Passes over the training rows so far."""
+    loss: float | None = None
+    """The mean training loss of the last 20 steps."""
+    seconds_left: int | None = None
+    """An estimate, from this attempt's pace."""
+    micro_batch_size: int | None = None
+    """Set when a GPU ran out of memory: the rows that each now takes at a time."""
+    summary: Annotated[str, Field(max_length=64)] = ""
+    """The step and the total, as `kubectl get` shows them."""
+
+
+class SavedCheckpoint(Model):
+    step: int
+    """The step that the job would continue from."""
+    time: datetime
+    """When it was saved."""
+
+
+class Attempt(Model):
+    number: int
+    """1 for the job's first start."""
+    host: Annotated[str, Field(max_length=253)]
+    """The head pod, or the machine."""
+    start_time: datetime
+    """When it began."""
+    end_time: datetime | None = None
+    """When it ended, or was last heard of if it was lost."""
+    first_step: int | None = None
+    """The step that it continued from."""
+    last_step: int | None = None
+    """The last step that it is known to have taken."""
+    reason: ReasonName
+    """What it is doing, or how it ended."""
+    message: Message = ""
+    """The cause of its end."""
+
+
+class Status(Model):
+    phase: Phase | None = None
+    """Queued, Starting, Running, Suspended, Succeeded or Failed. The last two are final."""
+    reason: ReasonName | None = None
+    """Why the job is in this phase, in one word."""
+    message: Message | None = None
+    """Why the job is in this phase, and what to do about it."""
+    phase_time: datetime | None = None
+    """When the job entered this phase."""
+    observed_generation: int | None = None
+    """The generation of the spec that this status describes."""
+    conditions: list[Condition] = []
+    """Standard conditions, for `kubectl wait`."""
+    queue: str | None = None
+    """The LocalQueue that the job is in."""
+    queue_position: int | None = None
+    """1 for the next in line in the ClusterQueue. Shown for the first 100 of a LocalQueue."""
+    progress: Progress | None = None
+    """How far training has come."""
+    checkpoint: SavedCheckpoint | None = None
+    """The last whole checkpoint."""
+    preemptions: int = 0
+    """How often the job was evicted: by Kueue, a node drain or a spot reclaim."""
+    suspensions: int = 0
+    """How often spec.suspend stopped the job while it held quota."""
+    retries: int = 0
+    """How often the job restarted after a fault."""
+    steps_repeated: int = 0
+    """Steps taken again because they were not saved."""
+    attempts: Annotated[list[Attempt], Field(max_length=ATTEMPTS_SHOWN)] = []
+    """The last 10 attempts, oldest first."""
+    metrics: dict[str, float] | None = None
+    """The exported model's scores on the validation rows."""
+    model: str | None = None
+    """The folder of the exported model."""
+    run_folder: str | None = None
+    """The folder of the job's checkpoints, log and result."""
+    resumed_folder: str | None = None
+    """The run folder of the job that spec.resumeFrom names."""
+    log: str | None = None
+    """The file with the full log of all attempts."""
+    ray_job: str | None = None
+    """The name of the RayJob that runs the job."""
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in (Phase.SUCCEEDED, Phase.FAILED)

@@ -1,0 +1,86 @@
+"""Reads a manifest to the same values as kubectl and the API server do."""
+
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from finetune_api.job import KIND, FineTuneJob, parse_job
+from finetune_api.reasons import JobError, Reason
+
+MAX_BYTES = 1_000_000
+MAX_VALUES = 100_000
+
+# kubectl's YAML is neither 1.1 nor 1.2: 2e-5 is a number, `y` and `no` are booleans, a date is text.
+_PLAIN_SCALARS = {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"y|Y|yes|Yes|YES|n|N|no|No|NO|true|True|TRUE|false|False|FALSE|on|On|ON|off|Off|OFF",
+    "int": r"[-+]?(0b[01_]+|0o?[0-7][0-7_]*|0|[1-9][0-9_]*|0x[0-9a-fA-F_]+)",
+    "float": r"[-+]?((\.[0-9]+|[0-9][0-9_]*(\.[0-9_]*)?)([eE][-+]?[0-9]+)?|\.(inf|Inf|INF))|\.(nan|NaN|NAN)",
+    "merge": r"<<",
+}
+
+
+class _KubectlLoader(yaml.SafeLoader):
+    yaml_implicit_resolvers = {}
+    bool_values = yaml.SafeLoader.bool_values | {"y": True, "n": False}
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+for _tag, _pattern in _PLAIN_SCALARS.items():
+    _KubectlLoader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
+
+
+def load_job(path: Path) -> FineTuneJob:
+    """The one FineTuneJob in a file, which may hold other objects too."""
+    try:
+        jobs = [item for item in _read(path) if isinstance(item, dict) and item.get("kind") == KIND]
+        if len(jobs) != 1:
+            raise ValueError(f"holds {len(jobs)} objects with `kind: {KIND}`; it should hold one")
+        return parse_job(jobs[0])
+    except OSError as error:
+        problem = error.strerror
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        problem = f"{line}not valid YAML: {error.problem}"
+    except yaml.YAMLError as error:
+        problem = f"not valid YAML in UTF-8: {error}"
+    except RecursionError:
+        problem = "is nested too deeply"
+    except (JobError, ValueError) as error:
+        problem = str(error)
+    raise JobError(Reason.INVALID_SPEC, f"{path}: {problem}")
+
+
+def _read(path: Path) -> Any:
+    with path.open("rb") as file:
+        content = file.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        raise ValueError(f"is over {MAX_BYTES:,} bytes, the limit for a manifest")
+    budget = iter(range(MAX_VALUES))  # aliases can make a small file stand for a huge one
+
+    def as_stored(value: Any) -> Any:
+        """The API server drops nulls, and JSON does not tell 3.0 from 3."""
+        if next(budget, None) is None:
+            raise ValueError(f"holds over {MAX_VALUES:,} values, the limit for a manifest")
+        match value:
+            case dict():
+                return {str(key): as_stored(item) for key, item in value.items() if item is not None}
+            case list():
+                return [as_stored(item) for item in value]
+            case float() if math.isfinite(value) and value.is_integer():
+                return int(value)
+            case None | int() | float():
+                return value
+        return str(value)
+
+    return as_stored(list(yaml.load_all(content, _KubectlLoader)))

@@ -1,0 +1,95 @@
+"""A job that holds quota: starting, and what keeps it from that, or running."""
+
+from collections.abc import Iterator
+
+from finetune_api.base import Json
+from finetune_api.reasons import Reason
+from finetune_api.status import Phase, Status
+from finetune_operator.decide.observed import Observed, Verdict, condition, dig, holds
+
+_IMAGE_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_STAGES = {
+    Reason.PREPARING: "Reading the data and loading the model.",
+    Reason.TRAINING: "Training.",
+    Reason.VALIDATING: "Scoring the validation rows.",
+    Reason.EXPORTING: "Writing the best model.",
+    Reason.STOPPING: "Evicted: saving the current step.",
+}
+
+
+def judge_admitted(observed: Observed, status: Status) -> Verdict:
+    rayjob = dig(observed.rayjob, "status") or {}
+    last = status.attempts[-1] if status.attempts else None
+    is_current = last is not None and any(pod["metadata"]["name"] == last.host for pod in observed.pods)
+    if rayjob.get("jobDeploymentStatus") == "Running":
+        if last and is_current and last.reason in _STAGES:
+            return Verdict(Phase.RUNNING, last.reason, _STAGES[Reason(last.reason)])
+        if rayjob.get("jobStatus") == "RUNNING" and not is_current and _head_is_up(observed):
+            return Verdict(Phase.RUNNING, Reason.PREPARING, _STAGES[Reason.PREPARING])
+
+    obstacle = next(_obstacles(observed), None)
+    recheck_seconds = None
+    if rayjob.get("jobDeploymentStatus") == "Initializing":
+        admitted = condition(dig(observed.workload, "status"), "Admitted").get("lastTransitionTime")
+        limit = observed.job.spec.limits.start_seconds
+        recheck_seconds = limit - min(
+            observed.seconds_since(admitted), observed.seconds_since(rayjob.get("startTime"))
+        )
+        if recheck_seconds <= 0:
+            reason, cause = obstacle or (Reason.START_TIMED_OUT, "Their Events may say why.")
+            message = f"The pods did not start in {limit} s (spec.limits.startSeconds). {cause}"
+            return Verdict(Phase.FAILED, reason, message)
+
+    if obstacle:
+        reason, message = obstacle
+    elif last and last.reason != Reason.STOPPED:
+        reason, message = Reason.RESTARTING, f"Restarting from the last save. {last.message}"
+    else:
+        reason, message = Reason.STARTING_PODS, "Admitted. Waiting for the pods and Ray to start."
+    return Verdict(Phase.STARTING, reason, message, recheck_seconds=recheck_seconds)
+
+
+def killed_for_memory(observed: Observed) -> str | None:
+    """The name of a pod that the kernel ended for using too much memory."""
+    for pod in observed.pods:
+        for container in dig(pod, "status", "containerStatuses") or []:
+            if dig(container, "state", "terminated", "reason") == "OOMKilled":
+                return str(pod["metadata"]["name"])
+    return None
+
+
+def _head_is_up(observed: Observed) -> bool:
+    heads = (pod for pod in observed.pods if pod["metadata"]["labels"].get("ray.io/node-type") == "head")
+    return any(dig(pod, "status", "phase") == "Running" and not _is_leaving(pod) for pod in heads)
+
+
+def _obstacles(observed: Observed) -> Iterator[tuple[Reason, str]]:
+    for pod in observed.pods:
+        if not _is_leaving(pod):
+            yield from pod_obstacles(pod)
+    cluster = dig(observed.rayjob, "status", "rayClusterStatus")
+    if holds(cluster, "ReplicaFailure"):
+        cause = " ".join(condition(cluster, "ReplicaFailure").get("message", "").splitlines()[-1:])
+        yield Reason.PODS_REFUSED, f"The cluster refuses the job's pods: {cause}"
+
+
+def pod_obstacles(pod: Json) -> Iterator[tuple[Reason, str]]:
+    status = pod.get("status") or {}
+    for container in status.get("initContainerStatuses", []) + status.get("containerStatuses", []):
+        waiting = dig(container, "state", "waiting") or {}
+        said = waiting.get("message", "")
+        if waiting.get("reason") in _IMAGE_FAILURES:
+            remedy = "Check its name and the pull secrets."
+            yield (
+                Reason.IMAGE_PULL_FAILED,
+                f"The image {container['image']} cannot be pulled. {remedy} {said}",
+            )
+        elif waiting.get("reason") == "CreateContainerConfigError" and said.startswith("secret"):
+            yield Reason.SECRET_NOT_FOUND, f"The pods cannot start: {said}. Create it in the job's namespace."
+    scheduled = condition(status, "PodScheduled")
+    if scheduled.get("reason") == "Unschedulable":
+        yield Reason.UNSCHEDULABLE, f"No node can take a pod yet: {scheduled.get('message', '')}"
+
+
+def _is_leaving(pod: Json) -> bool:
+    return bool(dig(pod, "metadata", "deletionTimestamp"))

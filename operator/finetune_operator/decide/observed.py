@@ -1,0 +1,102 @@
+"""Everything that is known of one job at one moment, and what may be decided about it."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from finetune_api.base import Json
+from finetune_api.job import FineTuneJob
+from finetune_api.pod import Assignment, Report
+from finetune_api.reasons import Reason
+from finetune_api.status import Phase
+from finetune_operator.kinds import Kind
+from finetune_operator.render.pod import assignment_for
+from finetune_operator.settings import Settings
+
+
+@dataclass(frozen=True)
+class Observed:
+    job: FineTuneJob
+    now: datetime
+    settings: Settings
+    rayjob: Json | None = None
+    workload: Json | None = None
+    pods: list[Json] = field(default_factory=list)
+    inspector: Json | None = None
+    report: Report | None = None
+    position: int | None = None
+    claims: dict[str, Json | None] = field(default_factory=dict)
+    """Looked up only while there is no RayJob. None for a claim that does not exist."""
+    resume_from: str | None = None
+    """The run folder of the job that spec.resumeFrom names."""
+    refusal: str | None = None
+    """What the API server said, if it refused the last object made for this job."""
+    priority_exists: bool = True
+    kuberay_installed: bool = True
+    kueue_installed: bool = True
+    room_for_inspector: bool = True
+
+    def assignment(self) -> Assignment:
+        return assignment_for(self.job, self.settings, self.resume_from)
+
+    def seconds_since(self, moment: datetime | str | None) -> float:
+        if moment is None:
+            return 0
+        return (
+            self.now - (datetime.fromisoformat(moment) if isinstance(moment, str) else moment)
+        ).total_seconds()
+
+    def seconds_in(self, phase: Phase) -> float:
+        return self.seconds_since(self.job.status.phase_time) if self.job.status.phase == phase else 0
+
+
+@dataclass(frozen=True)
+class Create:
+    kind: Kind
+    body: Json
+
+
+@dataclass(frozen=True)
+class Patch:
+    kind: Kind
+    target: Json
+    changes: Json
+
+
+@dataclass(frozen=True)
+class Delete:
+    kind: Kind
+    target: Json
+
+
+Action = Create | Patch | Delete
+
+
+@dataclass(frozen=True)
+class Verdict:
+    phase: Phase
+    reason: Reason | str
+    message: str
+    actions: tuple[Action, ...] = ()
+    recheck_seconds: float | None = None
+    """Set when time alone, or something that is not watched, may change the verdict."""
+
+
+def dig(value: Any, *path: str) -> Any:
+    """The value at a path in an object, or None if any part is absent."""
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def condition(status: Json | None, kind: str) -> Json:
+    return next((found for found in dig(status, "conditions") or [] if found["type"] == kind), {})
+
+
+def holds(status: Json | None, kind: str) -> bool:
+    return condition(status, kind).get("status") == "True"
+
+
+def delete(kind: Kind, target: Json | None) -> tuple[Action, ...]:
+    """No action for what is gone or going."""
+    return (Delete(kind, target),) if target and not dig(target, "metadata", "deletionTimestamp") else ()

@@ -1,0 +1,130 @@
+"""A job that holds no quota: why not, in the user's terms."""
+
+import re
+from dataclasses import replace
+
+from finetune_api.reasons import Reason
+from finetune_api.status import Phase
+from finetune_operator.decide.observed import Observed, Patch, Verdict, condition, dig, holds
+from finetune_operator.kinds import RAYJOBS, WORKLOADS
+from finetune_operator.render.names import QUEUE_LABEL, queue_labels
+
+# Tells our deactivation of a Workload from Kueue's or an administrator's, which is not ours to undo.
+SUSPENDED_ANNOTATION = "finetune.dev/suspended"
+
+_KUEUE_PATIENCE_SECONDS = 60
+
+
+def holds_quota(observed: Observed) -> bool:
+    status = dig(observed.workload, "status")
+    return holds(status, "Admitted") and not holds(status, "Evicted")
+
+
+def is_deactivated(observed: Observed) -> bool:
+    return dig(observed.workload, "spec", "active") is False
+
+
+def judge_suspended(observed: Observed) -> Verdict:
+    verdict = Verdict(Phase.SUSPENDED, Reason.SUSPENDED, "Clear spec.suspend to queue the job again.")
+    if observed.workload and not is_deactivated(observed):
+        return replace(verdict, actions=(_set_active(observed, False),))
+    return verdict
+
+
+def judge_deactivated(observed: Observed) -> Verdict:
+    if dig(observed.workload, "metadata", "annotations", SUSPENDED_ANNOTATION):
+        return Verdict(Phase.QUEUED, Reason.SUBMITTED, "Queueing again.", (_set_active(observed, True),))
+    evicted = condition(dig(observed.workload, "status"), "Evicted")
+    name = dig(observed.workload, "metadata", "name")
+    cause = evicted.get("message") or "The workload is deactivated"
+    message = f"Kueue: {cause}. To queue the job again, set spec.active to true in Workload {name}."
+    return Verdict(Phase.SUSPENDED, Reason.DEACTIVATED, message)
+
+
+def is_past_deadline(observed: Observed) -> bool:
+    status = dig(observed.workload, "status")
+    causes = (condition(status, kind) for kind in ("DeactivationTarget", "Evicted"))
+    return any(
+        c.get("status") == "True" and c["reason"].endswith("MaximumExecutionTimeExceeded") for c in causes
+    )
+
+
+def judge_queued(observed: Observed) -> Verdict:
+    verdict = _why_queued(observed)
+    wanted, labels = queue_labels(observed.job, observed.settings), dig(observed.rayjob, "metadata", "labels")
+    if observed.rayjob and dig(observed.rayjob, "spec", "suspend") and not wanted.items() <= labels.items():
+        return replace(verdict, actions=(Patch(RAYJOBS, observed.rayjob, {"metadata": {"labels": wanted}}),))
+    return verdict
+
+
+def _why_queued(observed: Observed) -> Verdict:
+    if not observed.kueue_installed:
+        message = "This cluster has no Kueue Workloads (v1beta2). Install Kueue 0.17 or later."
+        return _queued(Reason.KUEUE_NOT_INSTALLED, message, recheck_seconds=5)
+    if not observed.priority_exists:
+        priority = observed.job.spec.queue.priority
+        message = f"There is no WorkloadPriorityClass {priority}. Change spec.queue.priority."
+        return _queued(Reason.PRIORITY_NOT_FOUND, message, recheck_seconds=5)
+    if observed.workload is None:
+        age = observed.seconds_since(dig(observed.rayjob, "metadata", "creationTimestamp"))
+        if age < _KUEUE_PATIENCE_SECONDS:
+            return _queued(
+                Reason.SUBMITTED, "Waiting for Kueue to take the job.", _KUEUE_PATIENCE_SECONDS - age
+            )
+        message = "Kueue has not taken the job. Check that it runs, with its ray.io/rayjob integration on."
+        return _queued(Reason.KUEUE_NOT_INSTALLED, message)
+
+    status = dig(observed.workload, "status")
+    if holds(status, "QuotaReserved") and not holds(status, "Evicted"):
+        pending = [check for check in dig(status, "admissionChecks") or [] if check["state"] != "Ready"]
+        checks = "; ".join(
+            f"{check['name']} is {check['state']} {check.get('message', '')}" for check in pending
+        )
+        return _queued(
+            Reason.WAITING_FOR_ADMISSION_CHECK, f"Quota is reserved. Waiting for admission: {checks}"
+        )
+    queue = dig(observed.rayjob, "metadata", "labels", QUEUE_LABEL)
+    said = "" if holds(status, "QuotaReserved") else condition(status, "QuotaReserved").get("message", "")
+    if misconfigured := _misconfiguration(queue, said):
+        return misconfigured
+    if holds(status, "Evicted") and not condition(status, "Evicted")["reason"].startswith("Deactivated"):
+        cause = condition(status, "Evicted")["message"]
+        return _queued(
+            Reason.PREEMPTED, f"Waiting in queue {queue} to continue from the last save. Kueue: {cause}"
+        )
+    return _queued(
+        Reason.WAITING_FOR_QUOTA, f"Waiting for quota in queue {queue}." + (f" Kueue: {said}" if said else "")
+    )
+
+
+def _misconfiguration(queue: str, said: str) -> Verdict | None:
+    """Kueue gives one reason, Pending, for a wait that will end and for one that never will."""
+    if re.search(r"Queue \S+ (doesn't exist|not found|is terminating or missing)", said):
+        return _queued(Reason.QUEUE_NOT_FOUND, f"{said}. Change spec.queue.name, or have the queue created.")
+    if re.search(r"Queue \S+ is (inactive|stopped)", said):
+        return _queued(Reason.QUEUE_INACTIVE, f"{said}. Ask its administrator, or change spec.queue.name.")
+    busy = set(re.findall(r"insufficient unused quota for \S+ in flavor ([^\s,]+)", said))
+    too_small = set(re.findall(r"insufficient quota for \S+ in flavor ([^\s,]+)", said))
+    if busy - too_small:
+        return None
+    remedy = "Choose another queue, or apply the job with another spec.compute."
+    if too_small or "unavailable in ClusterQueue" in said:
+        message = f"The job asks for more than queue {queue} can ever give. {remedy} Kueue: {said}"
+        return _queued(Reason.EXCEEDS_QUEUE_CAPACITY, message)
+    if "untolerated taint" in said or "node affinity" in said:
+        return _queued(
+            Reason.NO_MATCHING_HARDWARE, f"Queue {queue} has no such hardware. {remedy} Kueue: {said}"
+        )
+    return None
+
+
+def _queued(reason: Reason, message: str, recheck_seconds: float | None = None) -> Verdict:
+    return Verdict(Phase.QUEUED, reason, message, recheck_seconds=recheck_seconds)
+
+
+def _set_active(observed: Observed, active: bool) -> Patch:
+    assert observed.workload
+    annotations = {SUSPENDED_ANNOTATION: None if active else "true"}
+    return Patch(
+        WORKLOADS, observed.workload, {"metadata": {"annotations": annotations}, "spec": {"active": active}}
+    )

@@ -1,0 +1,33 @@
+"""The kinds of object that the operator reads or writes."""
+
+from dataclasses import dataclass
+
+from finetune_api.job import GROUP, PLURAL, VERSION
+from finetune_operator.render.names import JOB_UID_LABEL
+
+
+@dataclass(frozen=True)
+class Kind:
+    group: str
+    version: str
+    plural: str
+    owner_label: str | None = None
+    """The label that holds the owner's UID. Objects without it are not watched."""
+
+    def path(self, namespace: str | None = None, name: str | None = None) -> str:
+        root = f"/apis/{self.group}/{self.version}" if self.group else f"/api/{self.version}"
+        scope = f"/namespaces/{namespace}" if namespace else ""
+        return f"{root}{scope}/{self.plural}" + (f"/{name}" if name else "")
+
+
+JOBS = Kind(GROUP, VERSION, PLURAL)
+RAYJOBS = Kind("ray.io", "v1", "rayjobs", JOB_UID_LABEL)
+PODS = Kind("", "v1", "pods", JOB_UID_LABEL)
+WORKLOADS = Kind("kueue.x-k8s.io", "v1beta2", "workloads", "kueue.x-k8s.io/job-uid")
+PRIORITIES = Kind("kueue.x-k8s.io", "v1beta2", "workloadpriorityclasses")
+WATCHED = (JOBS, RAYJOBS, PODS, WORKLOADS, PRIORITIES)
+
+CLAIMS = Kind("", "v1", "persistentvolumeclaims")
+EVENTS = Kind("", "v1", "events")
+TOKEN_REVIEWS = Kind("authentication.k8s.io", "v1", "tokenreviews")
+VISIBLE_QUEUES = Kind("visibility.kueue.x-k8s.io", "v1beta2", "localqueues")

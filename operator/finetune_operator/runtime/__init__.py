@@ -1,0 +1,1 @@
+"""Watches, the work queue, API calls and the HTTP server."""

@@ -1,0 +1,100 @@
+"""The last known state of everything that is watched."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from finetune_api.base import Json
+from finetune_operator.decide.observed import dig
+from finetune_operator.kinds import JOBS, RAYJOBS, WATCHED, WORKLOADS, Kind
+
+_METADATA = (
+    "name",
+    "namespace",
+    "uid",
+    "generation",
+    "resourceVersion",
+    "labels",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "ownerReferences",
+)
+
+
+class Cache:
+    def __init__(self, on_change: Callable[[str], None]) -> None:
+        """`on_change` gets the UID of each job that a change concerns."""
+        self._on_change = on_change
+        self._objects: dict[Kind, dict[str, Json]] = {kind: {} for kind in WATCHED}
+        self._owned: dict[tuple[Kind, str | None], set[str]] = defaultdict(set)
+        self.installed: set[Kind] = set()
+
+    def get(self, kind: Kind, uid: str) -> Json | None:
+        return self._objects[kind].get(uid)
+
+    def all(self, kind: Kind) -> Iterable[Json]:
+        return self._objects[kind].values()
+
+    def owned_by(self, owner: Json | None, kind: Kind) -> list[Json]:
+        """Oldest first. A label alone, copied to another namespace, makes nothing a job's."""
+        if owner is None:
+            return []
+        found = (self._objects[kind][uid] for uid in self._owned.get((kind, owner["metadata"]["uid"]), ()))
+        near = (item for item in found if item["metadata"]["namespace"] == owner["metadata"]["namespace"])
+        return sorted(
+            near, key=lambda item: (item["metadata"]["creationTimestamp"], item["metadata"]["name"])
+        )
+
+    def put(self, kind: Kind, item: Json) -> None:
+        uid = item["metadata"]["uid"]
+        if known := self.get(kind, uid):
+            if _version(known) >= _version(item):  # the watch lags behind our own writes
+                return
+            self._unindex(kind, known)
+        self._objects[kind][uid] = item = _slim(kind, item)
+        self._owned[kind, _owner_uid(kind, item)].add(uid)
+        self._announce(kind, item)
+
+    def remove(self, kind: Kind, uid: str) -> None:
+        if item := self._objects[kind].pop(uid, None):
+            self._unindex(kind, item)
+            self._announce(kind, item)
+
+    def drop_missing(self, kind: Kind, listed: list[Json], version: str) -> None:
+        """kopf reports no deletion that happened while its watch was down."""
+        present = {item["metadata"]["uid"] for item in listed}
+        for uid, item in list(self._objects[kind].items()):
+            if uid not in present and _version(item) <= int(version):
+                self.remove(kind, uid)
+
+    def _unindex(self, kind: Kind, item: Json) -> None:
+        key = kind, _owner_uid(kind, item)
+        self._owned[key].discard(item["metadata"]["uid"])
+        if not self._owned[key]:
+            del self._owned[key]
+
+    def _announce(self, kind: Kind, item: Json) -> None:
+        uid = item["metadata"]["uid"] if kind == JOBS else _owner_uid(kind, item)
+        if kind == WORKLOADS:
+            uid = _owner_uid(RAYJOBS, self.get(RAYJOBS, uid or ""))
+        if uid:
+            self._on_change(uid)
+
+
+def _owner_uid(kind: Kind, item: Json | None) -> str | None:
+    uid: str | None = dig(item, "metadata", "labels", kind.owner_label or "")
+    return uid
+
+
+def _version(item: Json) -> int:
+    return int(item["metadata"]["resourceVersion"])
+
+
+def _slim(kind: Kind, item: Json) -> Json:
+    """Leaves out pod templates and managed fields, which are most of the bytes and are never read."""
+    metadata = {key: item["metadata"][key] for key in _METADATA if key in item["metadata"]}
+    spec = item.get("spec") or {}
+    if kind == WORKLOADS:
+        metadata["annotations"] = item["metadata"].get("annotations")
+    if kind != JOBS:
+        spec = {key: spec[key] for key in ("suspend", "active") if key in spec}
+    return {"metadata": metadata, "spec": spec, "status": item.get("status") or {}}

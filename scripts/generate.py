@@ -1,0 +1,57 @@
+"""Writes the files that follow from the API's models: the CRD, the chart's copy, the spec's reference."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import yaml
+
+from finetune_api.base import Json
+from finetune_api.crd import custom_resource_definition, job_schema
+
+ROOT = Path(__file__).parent.parent
+NOTICE = "Generated from api/ by `make generate`."
+
+
+def generated_files() -> dict[Path, str]:
+    crd = custom_resource_definition()
+    # As a template, `helm upgrade` updates it. Kept, `helm uninstall` deletes no job.
+    kept = crd | {"metadata": crd["metadata"] | {"annotations": {"helm.sh/resource-policy": "keep"}}}
+    return {
+        ROOT / "crds/finetunejobs.finetune.dev.yaml": _as_yaml(crd),
+        ROOT / "charts/finetune-operator/templates/crd.yaml": _as_yaml(kept),
+        ROOT / "docs/reference.md": "\n".join(_reference()) + "\n",
+    }
+
+
+def _as_yaml(document: Json) -> str:
+    return f"# {NOTICE}\n" + yaml.safe_dump(json.loads(json.dumps(document)), sort_keys=False, width=110)
+
+
+def _reference() -> Iterator[str]:
+    yield f"<!-- {NOTICE} -->"
+    yield "# FineTuneJob reference\n"
+    yield "`kubectl explain ftj.spec` shows the same. Once a job is created, only `queue`, `suspend` and"
+    yield "`ttlSecondsAfterFinished` can change."
+    for part in ("spec", "status"):
+        yield f"\n## {part}\n\n| Field | Type | Default | Meaning |\n|---|---|---|---|"
+        yield from _rows(job_schema()["properties"][part], "", required=part == "spec")
+
+
+def _rows(schema: Json, prefix: str, required: bool) -> Iterator[str]:
+    for name, field in schema["properties"].items():
+        is_required = required and name in schema.get("required", ())
+        kind = ", ".join(f"`{value}`" for value in field.get("enum", ())) or field.get(
+            "type", "integer or string"
+        )
+        default = "" if field.get("default", {}) == {} else f"`{json.dumps(field['default'])}`"
+        yield f"| `{prefix}{name}` | {kind} | {'required' if is_required else default} | {field['description']} |"
+        if "properties" in field:
+            yield from _rows(field, f"{prefix}{name}.", required)
+        elif "properties" in field.get("items", ()):
+            yield from _rows(field["items"], f"{prefix}{name}[].", required)
+
+
+if __name__ == "__main__":
+    for path, content in generated_files().items():
+        path.write_text(content)

@@ -1,0 +1,1 @@
+"""Reading users' files, and the order that rows are trained in."""

@@ -1,0 +1,59 @@
+"""Which rows make up each step. It depends on the seed alone, so any number of workers can resume."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from math import ceil
+
+import numpy as np
+from numpy.typing import NDArray
+
+from finetune_api.spec import Training
+
+DEFAULT_EPOCHS = 3
+
+Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Order:
+    rows: int
+    training: Training
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return ceil(self.rows / self.training.batch_size)
+
+    @property
+    def total_steps(self) -> int:
+        return self.training.max_steps or (self.training.epochs or DEFAULT_EPOCHS) * self.steps_per_epoch
+
+    def batch(self, step: int) -> Indices:
+        """The global batch that follows `step` steps. An epoch's last one may be short."""
+        epoch, position = divmod(step, self.steps_per_epoch)
+        size = self.training.batch_size
+        return shuffled(self.rows, self.training.seed, epoch)[position * size : (position + 1) * size]
+
+
+@lru_cache(maxsize=1)
+def shuffled(rows: int, *seed: int) -> Indices:
+    # Unlike Generator, RandomState promises the same stream in every NumPy release.
+    return np.random.RandomState(seed).permutation(rows)
+
+
+def pieces(rows: Indices, size: int) -> list[Indices]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def held_out(classes: Indices, share: float, seed: int) -> NDArray[np.bool_]:
+    """Picks that share of every class, and leaves each class at least one row to train on."""
+    order = shuffled(len(classes), seed, 0, 0)
+    order = order[np.argsort(classes[order], kind="stable")]
+    # Evenly spaced over the rows in class order, so that small classes' fractions add up.
+    picked = np.diff(np.round(np.arange(len(order) + 1) * max(share, 1 / len(order)))) > 0
+    mask = np.zeros(len(order), dtype=np.bool_)
+    mask[order[picked]] = True
+    mask &= np.isin(classes, classes[~mask])
+    if not mask.any():
+        largest = np.bincount(classes).argmax()
+        mask[order[classes[order] == largest][1:2]] = True
+    return mask

@@ -1,0 +1,146 @@
+"""Watches an attempt's workers until they finish, are evicted, die or stall."""
+
+import logging
+import queue
+import time
+from collections.abc import Callable, Iterator
+
+from finetune_api.reasons import RETRYABLE, JobError, Reason
+from finetune_api.spec import Limits
+from finetune_workloads.driver.journal import Journal
+from finetune_workloads.events import (
+    Advanced,
+    Arrived,
+    Ended,
+    Event,
+    Logged,
+    Noticed,
+    Plan,
+    Saved,
+    Trained,
+    Whereabouts,
+)
+from finetune_workloads.notice import Notice
+from finetune_workloads.runs.files import storage_errors
+from finetune_workloads.workers.channel import in_background
+from finetune_workloads.workers.crew import Crew
+from finetune_workloads.workers.worker import Hardware
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.1
+ANSWER_SECONDS = 3
+_NOTHING_TO_SAVE = (Reason.PREPARING, Reason.EXPORTING)
+
+
+class Supervisor:
+    def __init__(self, hardware: Hardware, limits: Limits, notice: Notice, journal: Journal) -> None:
+        self._hardware, self._limits, self._notice, self._journal = hardware, limits, notice, journal
+        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self._crew = Crew(hardware, notice, self._events.put)
+        self._hosts: dict[int, str] = {}
+        self._stage = Reason.PREPARING
+        self._noticed = False
+        self._heard_at: float | None = None
+        self.plan: Plan | None = None
+
+    def run(self, make_plan: Callable[[], Plan]) -> Trained | Ended:
+        """The work is done in another thread, so that an eviction never waits for data or for Ray."""
+        self._thread = in_background(self._work, make_plan)
+        while True:
+            for event in self._receive(POLL_SECONDS):
+                if isinstance(event, Trained):
+                    return event
+                if isinstance(event, Ended):
+                    return self._root_cause(event)
+            if self._noticed and self._stage in _NOTHING_TO_SAVE:
+                return Ended(reason=Reason.STOPPED, message="Stopped with nothing to save.")
+            limit = (
+                self._limits.start_seconds if self._stage == Reason.PREPARING else self._limits.stall_seconds
+            )
+            if self._heard_at is not None and time.monotonic() - self._heard_at > limit:
+                return self._diagnose_stall(limit)
+
+    def dismiss(self) -> None:
+        self._crew.channel.dismiss()
+
+    def await_workers(self, seconds: float) -> None:
+        if self._hosts:
+            self._thread.join(seconds)
+
+    def _work(self, make_plan: Callable[[], Plan]) -> None:
+        try:
+            with storage_errors():
+                self.plan = make_plan()
+                self._heard_at = time.monotonic()
+                self._crew.train(self.plan)
+        except JobError as error:
+            self._events.put(Ended(reason=error.reason, message=error.message))
+        except Exception as error:
+            log.debug("The driver failed.", exc_info=True)
+            self._events.put(Ended(reason=Reason.TRAINING_ERROR, message=f"{type(error).__name__}: {error}"))
+
+    def _receive(self, seconds: float) -> Iterator[Event]:
+        """The events of the next few seconds, each after it has been taken note of."""
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            if self._notice.given():
+                self._note(Noticed())
+            try:
+                event = self._events.get(timeout=min(left, POLL_SECONDS))
+            except queue.Empty:
+                continue
+            self._note(event)
+            yield event
+
+    def _note(self, event: Event) -> None:
+        match event:
+            case Arrived():
+                self._hosts[event.rank] = event.host
+            case Advanced():
+                self._stage, self._heard_at = event.stage, time.monotonic()
+                self._journal.advance(event.stage, event.progress)
+            case Saved():
+                log.info("Saved step %d.", event.checkpoint.step)
+                self._journal.saved(event.checkpoint)
+            case Noticed() if not self._noticed:
+                log.info("Told to stop.")
+                self._noticed = True
+                self._journal.stopping()
+            case Logged():
+                logging.getLogger(event.logger).log(event.level, "%s", event.text)
+
+    def _root_cause(self, first: Ended) -> Ended:
+        """One rank's end makes the others fail too, and their errors may arrive before its own."""
+        if first.reason not in (Reason.WORKER_LOST, Reason.TRAINING_ERROR):
+            return first
+        ends = [first, *(event for event in self._receive(ANSWER_SECONDS) if isinstance(event, Ended))]
+        cause = min(ends, key=lambda end: (end.reason in RETRYABLE, end.reason == Reason.TRAINING_ERROR))
+        if self._noticed and cause.reason in RETRYABLE:
+            return Ended(reason=Reason.STOPPED, message="Evicted before the save was whole.")
+        return cause
+
+    def _diagnose_stall(self, seconds: int) -> Ended:
+        self._crew.channel.ask_whereabouts()
+        answers = {
+            event.rank: event for event in self._receive(ANSWER_SECONDS) if isinstance(event, Whereabouts)
+        }
+        for rank, answer in sorted(answers.items()):
+            log.debug("Rank %d on %s is at:\n%s", rank, self._hosts[rank], answer.stack)
+        furthest = max((answer.meetings for answer in answers.values()), default=0)
+        late = []
+        for rank in range(self._hardware.processes):
+            if rank not in self._hosts:
+                late.append(f"rank {rank} never started")
+            elif rank not in answers:
+                late.append(f"rank {rank} on {self._hosts[rank]} does not answer")
+            elif answers[rank].meetings < furthest:
+                late.append(f"rank {rank} on {self._hosts[rank]} did not arrive")
+        hosts = ", ".join(sorted(set(self._hosts.values())))
+        cause = (
+            "; ".join(late)
+            or f"all ranks are at the same point; check the storage and the network of {hosts}"
+        )
+        return Ended(
+            reason=Reason.STALLED, message=f"No progress for {seconds} s: {cause}. The log has the stacks."
+        )

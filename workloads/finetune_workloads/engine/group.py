@@ -1,0 +1,55 @@
+"""The processes that train together."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from finetune_workloads.data.order import Indices
+
+
+@dataclass
+class Group:
+    rank: int
+    size: int
+    device: torch.device
+    meetings: int = 0
+    """Collectives entered so far."""
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def share_of(self, rows: Indices) -> Indices:
+        """This rank's rows. There may be none, and it then takes part with a gradient of zero."""
+        return rows[self.rank :: self.size]
+
+    def add_up(self, tensor: Tensor) -> None:
+        if self.size > 1:
+            self.meetings += 1
+            dist.all_reduce(tensor)
+
+    def follow_leader(self, tensor: Tensor) -> None:
+        if self.size > 1:
+            self.meetings += 1
+            dist.broadcast(tensor, src=0)
+
+    def anyone(self, *flags: bool) -> list[bool]:
+        """Which flags any rank has raised. They travel between CPUs, so no GPU is waited for."""
+        counts = torch.tensor(flags, dtype=torch.int32)
+        self.add_up(counts)
+        return [count > 0 for count in counts.tolist()]
+
+    def gather_rows(self, pieces: list[Tensor]) -> Tensor:
+        """Every rank's rows, on every rank. A rank may have none."""
+        own = torch.cat(pieces).double() if pieces else torch.zeros(0, 0, dtype=torch.float64)
+        shapes = torch.zeros(self.size, 2, dtype=torch.int64)
+        shapes[self.rank] = torch.tensor(own.shape)
+        self.add_up(shapes)
+        rows = torch.zeros(int(shapes[:, 0].sum()), int(shapes[:, 1].max()), dtype=torch.float64)
+        if pieces:
+            start = int(shapes[: self.rank, 0].sum())
+            rows[start : start + len(own)] = own
+        self.add_up(rows)
+        return rows

@@ -1,0 +1,218 @@
+"""The loop: step, validate, save, and in the end export the best model."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow.compute as pc
+import torch
+
+from finetune_api.base import now
+from finetune_api.reasons import Reason
+from finetune_api.status import Progress, SavedCheckpoint
+from finetune_workloads.data.order import Order, pieces
+from finetune_workloads.engine.group import Group
+from finetune_workloads.engine.history import history_lines
+from finetune_workloads.engine.learner import Learner
+from finetune_workloads.engine.saving import Parts, Saver, loss_not_finite, restore
+from finetune_workloads.events import Advanced, Notify, Plan, Saved, Trained
+from finetune_workloads.runs.checkpoints import Best, Checkpoint, Validation, checkpoint_name
+from finetune_workloads.runs.encoded import open_rows
+from finetune_workloads.runs.files import storage_errors, write_file
+from finetune_workloads.runs.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+REPORT_SECONDS = 0.5
+LOSS_WINDOW = 20
+
+
+class Loop:
+    """Every rank runs the same loop and takes the same turns. Only the leader writes and reports."""
+
+    def __init__(self, plan: Plan, group: Group, notify: Notify, must_stop: Callable[[], bool]) -> None:
+        self._plan, self._group, self._notify, self._must_stop = plan, group, notify, must_stop
+        self._training = plan.spec.training
+        self._folder = RunFolder(plan.run_folder)
+        self._checkpoints = self._folder.checkpoints(plan.fingerprint)
+        self._saver = Saver(self._folder, plan.attempt, plan.spec.checkpoint.keep)
+        self._train_rows = open_rows(plan.rows_folder, "train")
+        self._validation_rows = open_rows(plan.rows_folder, "validation")
+        self._order = Order(len(self._train_rows), self._training)
+        self._total_steps = self._order.total_steps
+        self._learner = Learner(plan, group, self._total_steps)
+        self._losses = torch.zeros(self._total_steps, device=group.device)
+
+        self._step = 0
+        self._validations: list[Validation] = []
+        self._best: Best | None = None
+        if plan.checkpoint:
+            self._resume(plan.checkpoint)
+        self._first_step = self._saved_step = self._checked_step = self._step
+        self._save_due = self._stopping = False
+        self._started_at = self._saved_at = time.monotonic()
+        self._reported_at, self._reported_stage = -math.inf, Reason.PREPARING
+
+    def run(self) -> Trained | None:
+        """Trains to the end. Returns None if it was told to stop, once that step is saved."""
+        if self._group.leads:
+            self._describe()
+        self._report(Reason.TRAINING)
+        while True:
+            if self._validation_due() and not self._stopping:
+                self._validate()
+            ending = self._stopping or self._step == self._total_steps
+            if self._save_due or (ending and self._step > self._saved_step):
+                self._save()
+            if ending:
+                break
+            self._take_step()
+        self._report(Reason.STOPPING if self._stopping else Reason.VALIDATING, force=True)
+        self._saver.wait()
+        return None if self._stopping else self._export()
+
+    def _take_step(self) -> None:
+        batch = self._order.batch(self._step)
+        every = self._plan.spec.checkpoint
+        while True:
+            fits = self._learner.backward(self._train_rows, batch, self._step)
+            overdue = 0 < every.every_seconds <= time.monotonic() - self._saved_at
+            too_large, self._stopping, overdue = self._group.anyone(not fits, self._must_stop(), overdue)
+            if not too_large:
+                break
+            self._learner.split_further()
+        self._losses[self._step] = self._learner.optimizer.update(self._step)
+        self._step += 1
+        self._save_due = overdue or bool(every.every_steps and self._step % every.every_steps == 0)
+        self._saver.raise_if_failed()
+        self._report(Reason.TRAINING)
+
+    def _validation_due(self) -> bool:
+        done = bool(self._validations) and self._validations[-1].step == self._step
+        if self._step == self._total_steps:
+            return not (done and self._best)
+        interval = self._training.validate_every_steps or self._order.steps_per_epoch
+        return self._step > 0 and self._step % interval == 0 and not done
+
+    def _validate(self) -> None:
+        """Scores every row once. Told to stop, it gives up, and the next attempt validates this step."""
+        # Longest first: rows of like length need little padding, and memory runs out early or not at all.
+        lengths = pc.list_value_length(self._validation_rows["input_ids"]).to_numpy()
+        scores: list[torch.Tensor] = []
+        for batch in pieces(np.argsort(-lengths, kind="stable"), self._training.batch_size):
+            self._report(Reason.VALIDATING)
+            while True:
+                scored = self._learner.score(self._validation_rows, self._group.share_of(batch))
+                too_large, self._stopping = self._group.anyone(scored is None, self._must_stop())
+                if self._stopping:
+                    return
+                if not too_large:
+                    break
+                self._learner.split_further()
+            scores += scored or []
+        metrics = self._learner.task.metrics(self._group.gather_rows(scores).numpy())
+        if not math.isfinite(metrics["loss"]):
+            raise loss_not_finite(self._step)
+
+        earlier = [done for done in self._validations if done.step != self._step]
+        self._validations = [*earlier, Validation(step=self._step, metrics=metrics)]
+        if self._best is None or self._merit(metrics) > self._merit(self._best.metrics):
+            name = checkpoint_name(self._step, self._plan.attempt)
+            self._best, self._save_due = Best(step=self._step, metrics=metrics, checkpoint=name), True
+        if self._group.leads:
+            scored_as = ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
+            log.info("Validation at step %d: %s", self._step, scored_as)
+
+    def _merit(self, metrics: dict[str, float]) -> tuple[float, float]:
+        chosen = self._training.best_by
+        return 0 if chosen == "loss" else metrics[chosen], -metrics["loss"]
+
+    def _save(self) -> None:
+        if self._group.leads:
+            self._require_finite_losses()
+            checkpoint = Checkpoint(
+                fingerprint=self._plan.fingerprint,
+                name=checkpoint_name(self._step, self._plan.attempt),
+                step=self._step,
+                time=now(),
+                validations=self._validations,
+                best=self._best,
+                loss_scaler=self._learner.optimizer.scaler_state(),
+            )
+
+            def when_whole(saved: Parts) -> None:
+                self._notify(Saved(checkpoint=SavedCheckpoint(step=checkpoint.step, time=checkpoint.time)))
+                self._write_history(checkpoint, saved["history"]["losses"])
+
+            self._saver.start(checkpoint, self._state(), when_whole)
+        self._saved_step, self._saved_at, self._save_due = self._step, time.monotonic(), False
+
+    def _write_history(self, checkpoint: Checkpoint, losses: torch.Tensor) -> None:
+        lines = history_lines(checkpoint, losses, self._learner.optimizer.learning_rate)
+        write_file(self._folder.history, lines)
+
+    def _resume(self, checkpoint: Checkpoint) -> None:
+        with storage_errors():
+            restore(self._checkpoints.path / checkpoint.name, checkpoint, self._state())
+            if self._group.leads:
+                self._write_history(checkpoint, self._losses.cpu())
+        self._learner.optimizer.load_scaler_state(checkpoint.loss_scaler)
+        self._step, self._validations, self._best = checkpoint.step, checkpoint.validations, checkpoint.best
+
+    def _state(self) -> Parts:
+        return {
+            "model": self._learner.model.state_dict(),
+            "optimizer": self._learner.optimizer.tensors(),
+            "history": {"losses": self._losses},
+        }
+
+    def _export(self) -> Trained:
+        assert self._best, "the last step is always validated"
+        if self._group.leads:
+            self._report(Reason.EXPORTING)
+            with storage_errors():
+                if self._best.step != self._step:
+                    name = self._best.checkpoint
+                    if (best := self._checkpoints.verified(name)) is None:
+                        raise OSError(f"the best checkpoint, {name}, is damaged")
+                    restore(self._checkpoints.path / name, best, {"model": self._learner.model.state_dict()})
+                self._learner.export(self._folder.model)
+        return Trained(steps=self._step, best=self._best)
+
+    def _require_finite_losses(self) -> None:
+        finite = self._losses[self._checked_step : self._step].isfinite().tolist()
+        if not all(finite):
+            raise loss_not_finite(self._checked_step + finite.index(False) + 1)
+        self._checked_step = self._step
+
+    def _report(self, stage: Reason, force: bool = False) -> None:
+        """Reads losses back from the device, which is why it is not done at every step."""
+        clock = time.monotonic()
+        due = force or stage != self._reported_stage or clock - self._reported_at >= REPORT_SECONDS
+        if not (due and self._group.leads):
+            return
+        self._reported_at, self._reported_stage = clock, stage
+        self._require_finite_losses()
+        step, total, taken = self._step, self._total_steps, self._step - self._first_step
+        progress = Progress(
+            step=step,
+            total_steps=total,
+            epoch=round(step / self._order.steps_per_epoch, 2),
+            loss=round(self._losses[max(0, step - LOSS_WINDOW) : step].mean().item(), 4) if step else None,
+            seconds_left=round((clock - self._started_at) / taken * (total - step)) if taken else None,
+            micro_batch_size=self._learner.micro_batch_size if self._learner.was_split else None,
+            summary=f"{step}/{total}",
+        )
+        self._notify(Advanced(stage=stage, progress=progress))
+
+    def _describe(self) -> None:
+        log.info(
+            "%s of %d, on %d %s process(es) in %s.",
+            f"Resuming from step {self._step}" if self._step else "Starting at step 0",
+            self._total_steps,
+            self._group.size,
+            "GPU" if self._group.device.type == "cuda" else "CPU",
+            str(self._learner.dtype).removeprefix("torch."),
+        )

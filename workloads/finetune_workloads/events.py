@@ -1,0 +1,87 @@
+"""What the driver tells the workers at the start, and what they tell it from then on."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from finetune_api.base import Model
+from finetune_api.reasons import Reason
+from finetune_api.spec import Spec
+from finetune_api.status import Progress, SavedCheckpoint
+from finetune_workloads.runs.checkpoints import Best, Checkpoint
+from finetune_workloads.runs.encoded import Dataset
+
+
+class Plan(Model):
+    spec: Spec
+    attempt: int
+    run_folder: Path
+    fingerprint: str
+    model_folder: Path | None
+    rows_folder: Path
+    dataset: Dataset
+    checkpoint: Checkpoint | None
+
+
+class Arrived(Model):
+    kind: Literal["arrived"] = "arrived"
+    rank: int
+    host: str
+
+
+class Advanced(Model):
+    """Also the sign of life: an attempt that sends none has stalled."""
+
+    kind: Literal["advanced"] = "advanced"
+    stage: Reason
+    progress: Progress
+
+
+class Saved(Model):
+    kind: Literal["saved"] = "saved"
+    checkpoint: SavedCheckpoint
+
+
+class Noticed(Model):
+    """A worker's pod is being evicted."""
+
+    kind: Literal["noticed"] = "noticed"
+
+
+class Trained(Model):
+    kind: Literal["trained"] = "trained"
+    steps: int
+    best: Best
+
+
+class Ended(Model):
+    """The attempt is over without a model."""
+
+    kind: Literal["ended"] = "ended"
+    reason: Reason
+    message: str
+
+
+class Logged(Model):
+    kind: Literal["logged"] = "logged"
+    logger: str
+    level: int
+    text: str
+
+
+class Whereabouts(Model):
+    """A rank's answer when the driver asks why nothing happens."""
+
+    kind: Literal["whereabouts"] = "whereabouts"
+    rank: int
+    meetings: int
+    """How many collectives the rank has entered. Those with fewer than the others are being waited for."""
+    stack: str
+
+
+Event = Annotated[
+    Arrived | Advanced | Saved | Noticed | Trained | Ended | Logged | Whereabouts, Field(discriminator="kind")
+]
+Notify = Callable[[Event], None]

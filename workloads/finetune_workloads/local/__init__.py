@@ -1,0 +1,1 @@
+"""`finetune run`: a job on this machine's own Ray."""

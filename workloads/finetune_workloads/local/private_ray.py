@@ -1,0 +1,54 @@
+"""A Ray of the run's own, which listens on loopback only and calls nobody."""
+
+import logging
+import os
+import secrets
+import site
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+_OBJECT_STORE_BYTES = 100 * 2**20  # rows and weights travel through the run folder
+
+
+def keep_ray_private() -> None:
+    """Call it before Ray is imported: Ray reads some of these only then."""
+    os.environ.update(
+        RAY_USAGE_STATS_ENABLED="0",
+        RAY_USAGE_STATS_REPORT_URL="http://127.0.0.1:1/",
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # on Linux too, this makes the node's address loopback
+        RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",  # or `uv run` uploads the working directory to the workers
+        RAY_AUTH_MODE="token",
+        RAY_AUTH_TOKEN=secrets.token_hex(32),
+        GLOO_SOCKET_IFNAME=_LOOPBACK,
+        NCCL_SOCKET_IFNAME=_LOOPBACK,
+    )
+
+
+@contextmanager
+def private_ray(scratch: Path, processes: int, gpus: int) -> Iterator[None]:
+    import ray
+
+    # Even with usage statistics off, Ray probes the clouds' metadata addresses unless it finds this
+    # file in the home folder. So its processes get a home of their own, and the user's is left alone.
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}\n")
+    os.environ["PYTHONUSERBASE"] = site.getuserbase()
+    home, os.environ["HOME"] = str(Path.home()), str(scratch)
+    try:
+        try:
+            ray.init(
+                address="local",
+                num_cpus=processes,
+                num_gpus=gpus,
+                object_store_memory=_OBJECT_STORE_BYTES,
+                include_dashboard=False,
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+            )
+        finally:
+            os.environ["HOME"] = home
+        yield
+    finally:
+        ray.shutdown()

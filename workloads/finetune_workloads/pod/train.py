@@ -1,0 +1,93 @@
+"""The RayJob's entrypoint: one attempt.
+
+It exits with 0 when the job is over, whether it succeeded or not, and with 1 to have KubeRay start
+another attempt. That way a final failure frees its GPUs even while the operator is down.
+"""
+
+import logging
+import math
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import ray
+
+from finetune_api.pod import NOTICE_FOLDER, Assignment, Report
+from finetune_api.reasons import JobError, Reason
+from finetune_workloads.driver.attempt import Job, run_attempt
+from finetune_workloads.driver.outcomes import failure, recorded_report
+from finetune_workloads.inputs import Inputs
+from finetune_workloads.logs import LINE_FORMAT, capture_libraries
+from finetune_workloads.notice import Notice
+from finetune_workloads.pod.assignment import locate, read_assignment, resumed_folder, run_folder
+from finetune_workloads.pod.reporter import Reporter
+from finetune_workloads.runs.files import require_writable, storage_errors
+from finetune_workloads.runs.folder import RunFolder
+from finetune_workloads.workers.worker import Hardware
+
+log = logging.getLogger("finetune_workloads.pod")
+
+
+def main() -> None:
+    _log_to_pod()
+    assignment = read_assignment()
+    notice, reporter = Notice(Path(NOTICE_FOLDER)), Reporter(assignment)
+    ray.init(address="auto", log_to_driver=False, logging_level=logging.ERROR)
+    with notice.holding():
+        try:
+            report = _attempt(assignment, notice, reporter)
+        except JobError as error:
+            log.error("%s", error.message)
+            report = Report(outcome=failure(error.reason, error.message, retries=0, limit=None))
+        reporter.deliver(report, tries=3 if report.outcome and not notice.given() else 1)
+        os._exit(0 if report.outcome else 1)  # threads may be waiting on workers that are gone
+
+
+def _attempt(assignment: Assignment, notice: Notice, reporter: Reporter) -> Report:
+    spec, folder = assignment.spec, run_folder(assignment)
+    with storage_errors():
+        require_writable(folder.path)
+        folder.require_same(spec)
+        _await_predecessor(folder, spec.checkpoint.grace_seconds, notice)
+        report = recorded_report(folder, spec.limits.retries)
+    if report.outcome or notice.given():
+        return report
+
+    per_pod = max(1, spec.compute.gpus)
+    hardware = Hardware(
+        processes=spec.compute.workers * per_pod,
+        uses_gpus=spec.compute.gpus > 0,
+        threads=math.ceil(spec.compute.cores / per_pod),
+    )
+    job = Job(
+        Inputs(spec, locate),
+        folder,
+        hardware,
+        notice,
+        resumed_folder(assignment),
+        retries=spec.limits.retries,
+    )
+    return run_attempt(job, reporter.offer)
+
+
+def _await_predecessor(folder: RunFolder, grace_seconds: int, notice: Notice) -> None:
+    """Kueue may admit the job again while the evicted pods are still saving."""
+    while (records := folder.attempts.records()) and not notice.given():
+        last = records[-1]
+        if last.attempt.reason != Reason.STOPPING or time.time() > last.heard_at + grace_seconds:
+            return
+        time.sleep(0.5)
+
+
+def _log_to_pod() -> None:
+    """A Ray job's output reaches no pod's log by itself, so a copy goes to the container's."""
+    capture_libraries(logging.StreamHandler())
+    with suppress(OSError):
+        handler = logging.FileHandler("/proc/1/fd/1")
+        handler.setFormatter(LINE_FORMAT)
+        logging.getLogger().addHandler(handler)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+"""The record of a run's attempts. It, not KubeRay, decides whether another is made."""
+
+import socket
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from finetune_api.base import now
+from finetune_api.pod import Report
+from finetune_api.reasons import RETRYABLE, Reason
+from finetune_api.status import ATTEMPTS_SHOWN, Attempt, Progress, SavedCheckpoint
+from finetune_workloads.runs.files import Record, entries, read_record, write_record
+
+
+class AttemptRecord(Record):
+    attempt: Attempt
+    heard_at: float
+    """When the record was written, in seconds since 1970."""
+    progress: Progress | None = None
+    checkpoint: SavedCheckpoint | None = None
+
+    def closed(self) -> Attempt:
+        """The attempt as its successors see it. One that never recorded its end was killed."""
+        attempt = self.attempt
+        if attempt.end_time:
+            return attempt
+        attempt = attempt.replace(end_time=datetime.fromtimestamp(int(self.heard_at), UTC))
+        if attempt.reason == Reason.STOPPING:
+            return attempt.replace(reason=Reason.STOPPED, message="Evicted before the save was whole.")
+        return attempt.replace(reason=Reason.HEAD_LOST, message="The driver was killed without notice.")
+
+
+@dataclass(frozen=True)
+class Attempts:
+    path: Path
+
+    def records(self) -> list[AttemptRecord]:
+        """Oldest first. Each attempt writes two files in turn, so a kill tears at most one of them."""
+        written = filter(None, (read_record(entry, AttemptRecord) for entry in entries(self.path)))
+        last = {record.attempt.number: record for record in sorted(written, key=lambda r: r.heard_at)}
+        return [last[number] for number in sorted(last)]
+
+    def last_number(self) -> int:
+        numbers = (entry.name.partition("-")[0] for entry in entries(self.path))
+        return max((int(number) for number in numbers if number.isdecimal()), default=0)
+
+    def next_attempt(self) -> Attempt:
+        number = self.last_number() + 1
+        return Attempt(number=number, host=socket.gethostname(), start_time=now(), reason=Reason.PREPARING)
+
+    def write(self, record: AttemptRecord, turn: int) -> None:
+        write_record(self.path / f"{record.attempt.number:03d}-{'ab'[turn % 2]}.json", record)
+
+
+def report_of(earlier: list[AttemptRecord], current: AttemptRecord) -> Report:
+    records = [*earlier, current]
+    attempts = [*(record.closed() for record in earlier), current.attempt]
+    return Report(
+        attempts=attempts[-ATTEMPTS_SHOWN:],
+        stops=sum(attempt.reason == Reason.STOPPED for attempt in attempts),
+        retries=sum(attempt.reason in RETRYABLE for attempt in attempts[:-1]),
+        steps_repeated=_steps_repeated(attempts),
+        progress=next((record.progress for record in reversed(records) if record.progress), None),
+        checkpoint=next((record.checkpoint for record in reversed(records) if record.checkpoint), None),
+    )
+
+
+def _steps_repeated(attempts: list[Attempt]) -> int:
+    repeated = reached = 0
+    for attempt in attempts:
+        if attempt.first_step is not None:
+            repeated += max(0, reached - attempt.first_step)
+            reached = attempt.last_step or attempt.first_step
+    return repeated

@@ -1,0 +1,42 @@
+"""Joins the workers in a torch process group: gloo for CPU tensors, NCCL for GPU tensors."""
+
+import socket
+from datetime import timedelta
+
+import ray
+import ray.train
+import ray.train.torch
+import torch
+import torch.distributed as dist
+from ray.train.collective import broadcast_from_rank_zero
+from torch.distributed import TCPStore  # type: ignore[attr-defined]
+
+from finetune_workloads.engine.group import Group
+
+# The driver ends a stalled attempt and says who stalled it. torch's own timeout would say less.
+_NEVER = timedelta(days=7)
+
+
+def join_group(uses_gpus: bool, threads: int) -> Group:
+    context = ray.train.get_context()
+    rank, size = context.get_world_rank(), context.get_world_size()
+    torch.set_num_threads(threads)
+    device = ray.train.torch.get_device() if uses_gpus else torch.device("cpu")
+    if uses_gpus:
+        torch.cuda.set_device(device)
+    if size > 1:
+        backend = "cpu:gloo,cuda:nccl" if uses_gpus else "gloo"
+        dist.init_process_group(backend, store=_store(rank, size), rank=rank, world_size=size, timeout=_NEVER)
+    return Group(rank, size, device)
+
+
+def _store(rank: int, size: int) -> TCPStore:
+    if rank > 0:
+        host, port = broadcast_from_rank_zero(None)
+        return TCPStore(host, port, size, timeout=_NEVER)
+    # Left to bind for itself, the store listens on every interface, also in a local run.
+    host = ray.util.get_node_ip_address()
+    server = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    port = server.getsockname()[1]
+    broadcast_from_rank_zero((host, port))
+    return TCPStore(host, port, size, is_master=True, timeout=_NEVER, master_listen_fd=server.detach())

@@ -1,0 +1,103 @@
+"""What runs in each Ray Train worker."""
+
+import logging
+import os
+import socket
+import sys
+import threading
+import time
+import traceback
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import ray.train
+
+from finetune_api.reasons import JobError, Reason
+from finetune_workloads.events import Arrived, Ended, Logged, Noticed, Plan, Whereabouts
+from finetune_workloads.logs import capture_libraries
+from finetune_workloads.notice import Notice
+from finetune_workloads.workers.channel import Address, WorkerEnd, in_background
+
+if TYPE_CHECKING:
+    from finetune_workloads.engine.group import Group
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Hardware:
+    processes: int
+    """One for each GPU, or for each worker without any."""
+    uses_gpus: bool
+    threads: int
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+def work(plan: Plan, hardware: Hardware, driver: Address, notice: Notice) -> None:
+    os.environ.update(hardware.environment)
+    with notice.holding():
+        _Worker(WorkerEnd(driver), notice).run(plan, hardware)
+
+
+class _Worker:
+    def __init__(self, channel: WorkerEnd, notice: Notice) -> None:
+        self._channel, self._notice = channel, notice
+        self._rank = ray.train.get_context().get_world_rank()
+        self._thread_id = threading.get_ident()
+        self._group: Group | None = None
+        self._done = False
+
+    def run(self, plan: Plan, hardware: Hardware) -> None:
+        self._channel.send(Arrived(rank=self._rank, host=socket.gethostname()))
+        dismissal = in_background(self._leave_when_dismissed)
+        in_background(self._pass_on_notice)
+        capture_libraries(_Forwarder(self._channel))
+        try:
+            self._train(plan, hardware)
+        except JobError as error:
+            self._channel.send(Ended(reason=error.reason, message=error.message))
+        except Exception as error:
+            log.debug("Rank %d failed.", self._rank, exc_info=True)
+            message = f"Rank {self._rank} failed: {type(error).__name__}: {error}"
+            self._channel.send(Ended(reason=Reason.TRAINING_ERROR, message=message))
+        self._done = True
+        dismissal.join()  # keeps this pod until the leader has saved and the driver has recorded it
+
+    def _train(self, plan: Plan, hardware: Hardware) -> None:
+        # Imported here so that the driver and Ray Train's controller need not load torch.
+        import torch
+
+        from finetune_workloads.engine.learner import out_of_gpu_memory
+        from finetune_workloads.engine.loop import Loop
+        from finetune_workloads.workers.process_group import join_group
+
+        self._group = join_group(hardware.uses_gpus, hardware.threads)
+        try:
+            trained = Loop(plan, self._group, self._channel.send, self._notice.given).run()
+        except torch.OutOfMemoryError as error:
+            raise out_of_gpu_memory("The model and its optimizer do not fit in the GPU's memory.") from error
+        if self._group.leads:
+            self._channel.send(trained or Ended(reason=Reason.STOPPED, message="Saved and stopped."))
+
+    def _leave_when_dismissed(self) -> None:
+        self._channel.await_dismissal(self._whereabouts)
+        if not self._done:
+            os._exit(1)  # the run folder may soon be another attempt's
+
+    def _pass_on_notice(self) -> None:
+        while not self._notice.given():
+            time.sleep(0.1)
+        self._channel.send(Noticed())
+
+    def _whereabouts(self) -> Whereabouts:
+        stack = "".join(traceback.format_stack(sys._current_frames()[self._thread_id]))
+        return Whereabouts(rank=self._rank, meetings=self._group.meetings if self._group else -1, stack=stack)
+
+
+class _Forwarder(logging.Handler):
+    def __init__(self, channel: WorkerEnd) -> None:
+        super().__init__()
+        self._channel = channel
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._channel.send(Logged(logger=record.name, level=record.levelno, text=self.format(record)))
