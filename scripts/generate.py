@@ -45,7 +45,8 @@ def _rows(schema: Json, prefix: str, required: bool) -> Iterator[str]:
             "type", "integer or string"
         )
         default = "" if field.get("default", {}) == {} else f"`{json.dumps(field['default'])}`"
-        yield f"| `{prefix}{name}` | {kind} | {'required' if is_required else default} | {field['description']} |"
+        default = "required" if is_required else default
+        yield f"| `{prefix}{name}` | {kind} | {default} | {field['description']} |"
         if "properties" in field:
             yield from _rows(field, f"{prefix}{name}.", required)
         elif "properties" in field.get("items", ()):

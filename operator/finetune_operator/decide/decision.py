@@ -91,7 +91,7 @@ def _record(observed: Observed, status: Status, verdict: Verdict) -> Status:
     message = verdict.message
     if verdict.phase == Phase.FAILED and status.checkpoint and verdict.reason != Reason.LOSS_NOT_FINITE:
         step = status.checkpoint.step
-        message += f" A new job can name this one in spec.resumeFrom to go on from step {step}."
+        message += f" To go on from step {step}, name this job in a new one's spec.resumeFrom."
     labels = dig(observed.rayjob, "metadata", "labels") or queue_labels(job, observed.settings)
     stopped_by_user = verdict.reason == Reason.SUSPENDED and before in (Phase.STARTING, Phase.RUNNING)
     status = status.replace(

@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from finetune_workloads.data.tables import ROW, bad_data
+from finetune_workloads.data.columns import ROW, bad_data
 
 MAX_CLASSES = 10_000
 

@@ -121,6 +121,7 @@ class Loop:
         if self._best is None or self._merit(metrics) > self._merit(self._best.metrics):
             name = checkpoint_name(self._step, self._plan.attempt)
             self._best, self._save_due = Best(step=self._step, metrics=metrics, checkpoint=name), True
+        self._save_due |= self._step == self._total_steps
         if self._group.leads:
             scored_as = ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
             log.info("Validation at step %d: %s", self._step, scored_as)

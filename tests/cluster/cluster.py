@@ -1,0 +1,132 @@
+"""The test cluster as a user sees it: through kubectl."""
+
+import json
+import subprocess
+from dataclasses import dataclass
+
+import yaml
+
+from tests.samples import manifest, merged
+from tests.waiting import until
+
+NAMESPACE = "finetune-test"
+OPERATOR_NAMESPACE = "finetune-system"
+CLAIM = "pvc://storage/"
+OPERATOR = f"/api/v1/namespaces/{OPERATOR_NAMESPACE}/services/finetune-operator:http/proxy"
+
+
+def kubectl(*arguments, stdin=None, check=True, namespace=NAMESPACE):
+    done = subprocess.run(
+        ["kubectl", "-n", namespace, *arguments], input=stdin, capture_output=True, text=True
+    )
+    assert done.returncode == 0 or not check, f"kubectl {' '.join(arguments)}: {done.stderr}"
+    return done.stdout if check else done
+
+
+def get(*arguments, namespace=NAMESPACE):
+    return json.loads(kubectl("get", *arguments, "-o", "json", namespace=namespace))
+
+
+def apply(*objects):
+    kubectl("apply", "-f", "-", stdin=yaml.safe_dump_all(objects))
+
+
+def in_shell(*command, stdin=None):
+    """Runs a command in a pod that has the claim at /storage."""
+    return kubectl("exec", "-i", "shell", "--", *command, stdin=stdin or "")
+
+
+def on_volume(location):
+    return location.replace(CLAIM, "/storage/")
+
+
+def kueue_object(kind, name, **fields):
+    return {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": kind, "metadata": {"name": name}, **fields}
+
+
+def queue_objects(name, cpu, **spec):
+    quotas = {"cpu": cpu, "memory": "16Gi", "nvidia.com/gpu": 2}
+    flavor = {
+        "name": "finetune-test",
+        "resources": [{"name": n, "nominalQuota": q} for n, q in quotas.items()],
+    }
+    spec |= {
+        "namespaceSelector": {},
+        "preemption": {"withinClusterQueue": "LowerPriority"},
+        "resourceGroups": [{"coveredResources": list(quotas), "flavors": [flavor]}],
+    }
+    return (
+        kueue_object("ClusterQueue", f"finetune-test-{name}", spec=spec),
+        kueue_object("LocalQueue", name, spec={"clusterQueue": f"finetune-test-{name}"}),
+    )
+
+
+def cluster_manifest(name, **changes):
+    """By default a job of a few seconds that fills the queue `one-job`."""
+    workers = changes.get("compute", {}).get("workers", 1)
+    base = {"compute": {"cpu": f"{1000 // workers}m", "memory": "3Gi"}}
+    return manifest(name, root=CLAIM, **merged(base, changes))
+
+
+def submit(name, **changes):
+    apply(cluster_manifest(name, **changes))
+    return Job(name)
+
+
+@dataclass
+class Job:
+    name: str
+
+    @property
+    def status(self):
+        return get("ftj", self.name).get("status", {})
+
+    def until(self, holds, seconds=240):
+        def probe():
+            status = self.status
+            reached = holds(status)
+            assert reached or status.get("phase") not in ("Succeeded", "Failed"), status
+            return reached and status
+
+        return until(probe, seconds, 0.5, what=lambda: self.status)
+
+    def until_phase(self, phase, seconds=240):
+        return self.until(lambda status: status.get("phase") == phase, seconds)
+
+    def until_reason(self, reason, seconds=120):
+        return self.until(lambda status: status.get("reason") == reason, seconds)
+
+    def until_training(self, attempt=1, steps=1):
+        """Returns once that attempt has taken so many steps."""
+
+        def trains(status):
+            last = (status.get("attempts") or [{}])[-1]
+            return (
+                last.get("number") == attempt and last.get("lastStep", 0) >= last.get("firstStep", 0) + steps
+            )
+
+        return self.until(trains)
+
+    def patch(self, **spec):
+        kubectl("patch", "ftj", self.name, "--type", "merge", "-p", json.dumps({"spec": spec}))
+
+    def children(self, kind, *selectors):
+        return get(kind, "-l", ",".join([f"finetune.dev/job={self.name}", *selectors]))["items"]
+
+    def pods(self, node_type=None):
+        selector = f"ray.io/node-type={node_type}" if node_type else "ray.io/node-type"
+        return [pod["metadata"]["name"] for pod in self.children("pods", selector)]
+
+    def until_no_pods(self, seconds=60):
+        until(lambda: not self.children("pods"), seconds, 0.2)
+
+    def read(self, file):
+        return in_shell("cat", f"{on_volume(self.status['runFolder'])}/{file}")
+
+    def weights(self):
+        return in_shell("sha256sum", f"{on_volume(self.status['model'])}/model.safetensors").split()[0]
+
+    def events(self):
+        return get(
+            "events", "--field-selector", f"involvedObject.kind=FineTuneJob,involvedObject.name={self.name}"
+        )["items"]

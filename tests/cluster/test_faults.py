@@ -1,0 +1,137 @@
+"""Pods that die or freeze, and an operator that is away."""
+
+import json
+
+from tests.cluster.cluster import OPERATOR_NAMESPACE, apply, get, in_shell, kubectl, on_volume, submit
+from tests.waiting import until
+
+JOB = {"compute": {"workers": 2}, "training": {"epochs": 300}, "checkpoint": {"everySteps": 50}}
+
+SIGNAL_WORKER = """
+import os, sys
+for pid in filter(str.isdigit, os.listdir("/proc")):
+    if open(f"/proc/{pid}/cmdline").read().startswith("ray::RayTrainWorker"):
+        os.kill(int(pid), int(sys.argv[1]))
+"""
+POST_REPORT = """
+import requests, sys
+token = open(sys.argv[1]).read() if sys.argv[1].startswith("/") else sys.argv[1]
+headers = {"Authorization": f"Bearer {token.strip()}"}
+print(requests.post(sys.argv[2], data=sys.stdin.read(), headers=headers).status_code)
+"""
+
+
+def kill_everything_in(pod):
+    """As a node's death does it: no hook runs. The command dies with the container, so it may fail."""
+    kubectl("exec", pod, "--", "bash", "-c", "kill -9 -1", check=False)
+
+
+def test_a_killed_worker_a_killed_head_and_a_frozen_worker_are_each_retried():
+    job = submit("unlucky", limits={"stallSeconds": 15}, **JOB)
+
+    job.until_training(1, steps=60)
+    (killed,) = job.pods("worker")
+    kill_everything_in(killed)
+    job.until_training(2, steps=60)
+    kill_everything_in(*job.pods("head"))
+    job.until_training(3, steps=60)
+    (frozen,) = job.pods("worker")
+    kubectl("exec", frozen, "--", "python", "-c", SIGNAL_WORKER, "19")
+    status = job.until_phase("Succeeded")
+
+    attempts = status["attempts"]
+    assert [attempt["reason"] for attempt in attempts] == ["WorkerLost", "HeadLost", "Stalled", "Completed"]
+    assert killed in attempts[0]["message"]
+    assert f"{frozen} does not answer" in attempts[2]["message"]
+    assert all(attempt["firstStep"] >= 50 for attempt in attempts[1:])
+    assert (status["retries"], status["preemptions"]) == (3, 0)
+    assert status["metrics"]["accuracy"] > 0.9
+    assert "all_reduce" in job.read("log.txt")
+
+
+def test_jobs_end_while_the_operator_is_down_and_it_learns_how(operator_switch):
+    good = submit("unwatched", training={"epochs": 100})
+    good.until_training()
+    bad = submit("unwatched-typo", data={"columns": {"label": "lable"}})
+    deleted = submit("unwatched-deleted", queue={"name": "held"})
+    deleted.until_reason("QueueInactive")
+    bad.until_reason("WaitingForQuota")
+    operator_switch(False)
+
+    kubectl("delete", "ftj", deleted.name)
+    until(lambda: not deleted.children("rayjobs"))
+    for job in (good, bad):
+        (rayjob,) = job.children("rayjobs")
+        complete = "--for=jsonpath={.status.jobDeploymentStatus}=Complete"
+        kubectl("wait", f"rayjob/{rayjob['metadata']['name']}", complete, "--timeout=240s")
+        job.until_no_pods()
+    assert good.status["phase"] == "Running"
+    operator_switch(True)
+
+    status = good.until_phase("Succeeded")
+    assert status["metrics"] == json.loads(good.read("result.json"))["metrics"]
+    assert status["progress"]["step"] == 700
+    assert "there is no column 'lable'" in bad.until_phase("Failed")["message"]
+    for job in (good, bad):
+        job.until_no_pods()
+
+
+def test_an_operator_that_lost_its_status_makes_no_second_rayjob(operator_switch):
+    job = submit("forgotten", queue={"name": "held"})
+    job.until_reason("QueueInactive")
+    (before,) = job.children("rayjobs")
+    operator_switch(False)
+    kubectl(
+        "patch",
+        "ftj",
+        job.name,
+        "--subresource=status",
+        "--type=json",
+        "-p",
+        '[{"op":"remove","path":"/status"}]',
+    )
+    operator_switch(True)
+
+    job.until_reason("QueueInactive")
+    assert [rayjob["metadata"]["uid"] for rayjob in job.children("rayjobs")] == [before["metadata"]["uid"]]
+
+
+def test_a_running_job_keeps_its_secret_and_takes_no_one_elses_word():
+    secret = "hf_planted_0123456789"
+    apply(
+        {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": "hub"},
+            "stringData": {"HF_TOKEN": secret},
+        }
+    )
+    job = submit("guarded", secrets=["hub"], training={"epochs": 10_000}, checkpoint={"everySteps": 20})
+    job.until_training(steps=30)
+    (head,) = job.children("pods")
+    name, address = head["metadata"]["name"], head["status"]["podIP"]
+    reports = f"http://finetune-operator.{OPERATOR_NAMESPACE}.svc:8080/reports"
+    forged = json.dumps({"outcome": {"reason": "Completed", "message": "forged"}})
+
+    def post(pod, token, body=forged):
+        return int(kubectl("exec", "-i", pod, "--", "python", "-c", POST_REPORT, token, reports, stdin=body))
+
+    bound = ("--audience=finetune.dev/reports", "--bound-object-kind=Pod", "--bound-object-name=shell")
+    assert post("shell", "made-up") == 401
+    assert post("shell", "/var/run/secrets/kubernetes.io/serviceaccount/token") == 401
+    assert post("shell", kubectl("create", "token", "default", *bound)) == 403
+    assert post(name, "/var/run/finetune/token", "[]") == 400
+    assert post(name, "/var/run/finetune/token", " " * 100_000 + forged) == 413
+    ask_ray = f"import requests; print(requests.get('http://{address}:8265/api/jobs/').status_code)"
+    assert int(in_shell("python", "-c", ask_ray)) == 401
+    assert job.status["phase"] == "Running"
+
+    assert kubectl("exec", name, "--", "printenv", "HF_TOKEN").strip() == secret
+    log = kubectl("logs", name)
+    assert "Saved step 20." in log
+    operator_log = kubectl("logs", "deployment/finetune-operator", namespace=OPERATOR_NAMESPACE)
+    assert secret not in log + operator_log + json.dumps(get("ftj,rayjobs,rayclusters,workloads,pods,events"))
+    found = kubectl(
+        "exec", "shell", "--", "grep", "-rl", secret, on_volume(job.status["runFolder"]), check=False
+    )
+    assert found.stdout == ""

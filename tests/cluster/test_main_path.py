@@ -1,0 +1,59 @@
+import json
+
+from tests.cluster.cluster import OPERATOR, get, in_shell, kubectl, on_volume, submit
+from tests.waiting import until
+
+PREDICT = """
+import json, sys, transformers
+classify = transformers.pipeline("text-classification", model=sys.argv[1])
+print(json.dumps([found["label"] for found in classify(["my old plum", "the drill is here", "a big owl"])]))
+"""
+
+
+def test_two_jobs_take_turns_in_a_queue_with_room_for_one():
+    first = submit("first", compute={"workers": 2}, training={"epochs": 60}, checkpoint={"everySteps": 50})
+    first.until_phase("Starting")
+    second = submit("second", training={"epochs": 10})
+
+    running = first.until(lambda status: "checkpoint" in status and status["phase"] == "Running")
+    assert len(first.pods("head")) == len(first.pods("worker")) == 1
+    assert running["progress"]["totalSteps"] == 420
+    assert running["progress"]["loss"] > 0
+    assert running["progress"]["secondsLeft"] >= 0
+    waiting = second.status
+    assert (waiting["phase"], waiting["reason"], waiting["queuePosition"]) == ("Queued", "WaitingForQuota", 1)
+    assert second.pods() == []
+
+    kubectl("wait", "--for=condition=Succeeded", "ftj/first", "ftj/second", "--timeout=400s")
+    for job in (first, second):
+        status = job.status
+        assert status["metrics"] == json.loads(job.read("result.json"))["metrics"]
+        assert status["metrics"]["accuracy"] > 0.9
+        assert (status["preemptions"], status["retries"], status["stepsRepeated"]) == (0, 0, 0)
+        labels = in_shell("python", "-c", PREDICT, on_volume(status["model"]))
+        assert json.loads(labels) == ["fruit", "tool", "bird"]
+        job.until_no_pods()
+    assert "on 2 CPU process(es)" in first.read("log.txt")
+    assert {"StartingPods", "Running", "Completed"} <= {event["reason"] for event in first.events()}
+    assert all(event["type"] == "Normal" for event in first.events())
+
+    header, row, _ = kubectl("get", "ftj").splitlines()
+    assert header.split() == ["NAME", "PHASE", "REASON", "QUEUE", "PROGRESS", "LOSS", "AGE"]
+    assert row.split()[:5] == ["first", "Succeeded", "Completed", "one-job", "420/420"]
+    metrics = kubectl("get", "--raw", f"{OPERATOR}/metrics")
+    assert 'finetune_jobs{job_namespace="finetune-test",phase="Succeeded",queue="one-job"} 2.0' in metrics
+    assert kubectl("get", "--raw", f"{OPERATOR}/healthz") == "ok"
+
+
+def test_gpu_job_is_counted_by_kueue_and_asks_for_its_accelerator():
+    job = submit("gpus", compute={"workers": 2, "accelerator": "no-such-gpu"})
+
+    assert "No node can take a pod" in job.until_reason("Unschedulable")["message"]
+    until(lambda: len(job.pods()) == 2)
+    for pod in job.children("pods"):
+        assert pod["spec"]["nodeSelector"] == {"cloud.google.com/gke-accelerator": "no-such-gpu"}
+        assert pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "1"
+        assert "nvidia.com/gpu" in [toleration["key"] for toleration in pod["spec"]["tolerations"]]
+    (workload,) = get("workloads")["items"]
+    assignments = workload["status"]["admission"]["podSetAssignments"]
+    assert [assigned["resourceUsage"]["nvidia.com/gpu"] for assigned in assignments] == ["1", "1"]

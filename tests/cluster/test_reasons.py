@@ -1,0 +1,130 @@
+"""A job that waits, or cannot start, says why."""
+
+import json
+
+from tests.cluster.cluster import apply, get, kubectl, submit
+from tests.waiting import until
+
+NEVER_STARTS = {"compute": {"accelerator": "no-such-gpu"}}
+
+
+def test_each_way_of_waiting_has_its_own_reason():
+    submit("holder", **NEVER_STARTS).until_phase("Starting")
+    jobs = {
+        "WaitingForQuota": submit("busy", **NEVER_STARTS),
+        "QueueNotFound": submit("lost", queue={"name": "absent"}, **NEVER_STARTS),
+        "QueueInactive": submit("held", queue={"name": "held"}),
+        "PriorityNotFound": submit("unranked", queue={"priority": "absent"}, **NEVER_STARTS),
+        "ExceedsQueueCapacity": submit("greedy", compute={"gpusPerWorker": 4}),
+        "ClaimNotFound": submit("unstored", output="pvc://absent/runs"),
+    }
+    for reason, job in jobs.items():
+        assert job.until_reason(reason)["phase"] == "Queued"
+
+    jobs["QueueNotFound"].patch(queue={"name": "one-job"})
+    positions = [jobs["WaitingForQuota"], jobs["QueueNotFound"]]
+    until(
+        lambda: 0 < positions[0].status.get("queuePosition", 0) < positions[1].status.get("queuePosition", 0)
+    )
+    jobs["PriorityNotFound"].patch(queue={"priority": "finetune-test-high"})
+    jobs["PriorityNotFound"].until_phase("Starting")
+
+
+def test_a_workload_that_someone_else_deactivated_stays_so():
+    job = submit("deactivated", **NEVER_STARTS)
+    job.until_phase("Starting")
+    (workload,) = get("workloads")["items"]
+    name = workload["metadata"]["name"]
+
+    kubectl("patch", "workload", name, "--type=merge", "-p", json.dumps({"spec": {"active": False}}))
+    assert name in job.until_reason("Deactivated")["message"]
+    job.until_no_pods()
+    assert job.status["phase"] == "Suspended"
+    kubectl("patch", "workload", name, "--type=merge", "-p", json.dumps({"spec": {"active": True}}))
+    job.until_phase("Starting")
+
+
+def test_pods_that_cannot_start_fail_the_job_in_time_and_free_the_quota():
+    quick = {"limits": {"startSeconds": 20}, "compute": {"cpu": "300m"}}
+    jobs = {
+        "ImagePullFailed": submit("imageless", image="localhost:1/absent:1", **quick),
+        "SecretNotFound": submit("secretless", secrets=["absent"], **quick),
+        "Unschedulable": submit(
+            "homeless", limits=quick["limits"], compute={"cpu": "300m", "accelerator": "none"}
+        ),
+    }
+    for reason, job in jobs.items():
+        assert job.until_phase("Failed")["reason"] == reason
+    assert "localhost:1/absent:1" in jobs["ImagePullFailed"].status["message"]
+    assert '"absent"' in jobs["SecretNotFound"].status["message"]
+    until(lambda: not get("workloads")["items"])
+
+
+def test_pods_that_the_namespace_forbids_are_explained():
+    quota = {
+        "apiVersion": "v1",
+        "kind": "ResourceQuota",
+        "metadata": {"name": "none"},
+        "spec": {"hard": {"pods": 1}},
+    }
+    apply(quota)
+    try:
+        until(lambda: get("resourcequota", "none").get("status"))
+        assert "exceeded quota" in submit("forbidden").until_reason("PodsRefused")["message"]
+    finally:
+        kubectl("delete", "resourcequota", "none")
+
+
+def test_a_claim_for_one_node_is_refused_under_two_workers():
+    spec = {
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": "1Gi"}},
+        "storageClassName": "",
+    }
+    apply({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "once"}, "spec": spec})
+    job = submit("unshared", output="pvc://once/runs", compute={"workers": 2})
+
+    assert "Use a ReadWriteMany claim" in job.until_phase("Failed")["message"]
+    assert job.children("rayjobs") == []
+
+
+def test_a_typo_fails_a_waiting_job_before_it_takes_any_quota():
+    held = {"queue": {"name": "held"}}
+    good = submit("sound", **held)
+    bad = {
+        "BadData": submit("no-file", data={"train": "pvc://storage/absent.csv"}, **held),
+        "BadModel": submit("no-model", model={"name": "pvc://storage/absent"}, **held),
+        "OutputNotWritable": submit("no-output", output="pvc://storage/train.csv", **held),
+    }
+    most_at_once = 0
+
+    def all_judged():
+        nonlocal most_at_once
+        most_at_once = max(most_at_once, len(get("pods", "-l", "finetune.dev/inspects")["items"]))
+        return all(job.status.get("phase") == "Failed" for job in bad.values())
+
+    until(all_judged, 240)
+    kubectl("wait", "ftj/sound", "--for=condition=Checked", "--timeout=120s")
+
+    assert {reason: job.status["reason"] for reason, job in bad.items()} == {reason: reason for reason in bad}
+    assert "pvc://storage/absent.csv" in bad["BadData"].status["message"]
+    assert 0 < most_at_once <= 2
+    assert good.status["phase"] == "Queued"
+    good.until_no_pods()
+
+
+def test_an_error_that_would_recur_fails_at_once_and_keeps_its_log():
+    job = submit("diverging", training={"learningRate": 1e30})
+    status = job.until_phase("Failed")
+
+    assert (status["reason"], status["retries"], len(status["attempts"])) == ("LossNotFinite", 0, 1)
+    job.until_no_pods()
+    assert status["log"].endswith("/log.txt")
+    assert "LossNotFinite" in job.read("log.txt")
+    assert [event["type"] for event in job.events() if event["reason"] == "LossNotFinite"] == ["Warning"]
+
+
+def test_a_pod_killed_for_memory_is_named_as_that():
+    status = submit("cramped", compute={"memory": "900Mi"}).until_phase("Failed")
+    assert status["reason"] == "OutOfMemory"
+    assert "spec.compute.memory" in status["message"]

@@ -1,0 +1,24 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from tests.samples import write_samples
+
+os.environ["HF_HUB_OFFLINE"] = "1"
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def samples(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("samples")
+    write_samples(folder)
+    return folder
+
+
+@pytest.fixture
+def workspace(samples, tmp_path):
+    """A folder with model/, train.csv and dev.csv that the test may change."""
+    return shutil.copytree(samples, tmp_path / "workspace")

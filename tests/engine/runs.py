@@ -1,0 +1,85 @@
+"""Runs the engine in this process, or in several, without Ray."""
+
+import multiprocessing
+import os
+from pathlib import Path
+
+import safetensors.torch
+import torch
+import torch.distributed as dist
+
+from finetune_api.job import parse_job
+from finetune_workloads.driver.planning import make_plan
+from finetune_workloads.engine.group import Group
+from finetune_workloads.engine.loop import Loop
+from finetune_workloads.inputs import Inputs
+from finetune_workloads.runs.folder import RunFolder
+from tests.samples import manifest
+
+ALONE = Group(0, 1, torch.device("cpu"))
+
+
+def plan_for(workspace, run="run", attempt=1, resume_from=None, **changes):
+    inputs = Inputs(parse_job(manifest(**changes)).spec, workspace.joinpath)
+    source = RunFolder(workspace / resume_from) if resume_from else None
+    return make_plan(inputs, RunFolder(workspace / run), attempt, source, None)
+
+
+def train(plan, stop_after=None, group=ALONE):
+    """`stop_after` counts the loop's looks at the notice: one a step, and one a batch of validation."""
+    looks, events = iter(range(1, 10**9)), []
+    trained = Loop(plan, group, events.append, lambda: next(looks) == stop_after).run()
+    return trained, events
+
+
+def weights(workspace, run="run"):
+    return safetensors.torch.load_file(workspace / run / "model/model.safetensors")
+
+
+def model_bytes(workspace, run="run"):
+    return (workspace / run / "model/model.safetensors").read_bytes()
+
+
+def on_ranks(size, scratch, work, *arguments):
+    """Returns what `work(group, *arguments)` gives on each rank."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__])
+    store = Path(scratch) / f"store-{len(list(Path(scratch).glob('store-*')))}-{size}-{work.__name__}"
+    with context.Pool(size, maxtasksperchild=1) as pool:
+        return pool.starmap(
+            _as_rank, [(rank, size, store, work, arguments) for rank in range(size)], chunksize=1
+        )
+
+
+def _as_rank(rank, size, store, work, arguments):
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=size)
+    result = work(Group(rank, size, torch.device("cpu")), *arguments)
+    dist.barrier()
+    dist.destroy_process_group()
+    return result
+
+
+def train_on_rank(group, plan, stop_after=None):
+    """Only the last rank hears the notice."""
+    return train(plan, stop_after if group.rank == group.size - 1 else None, group)[0]
+
+
+def train_with_little_memory_on_one_rank(group, plan):
+    from finetune_workloads.tasks import text_classification
+
+    if group.rank == 1:
+        text_classification._logits = limited_to(3, text_classification._logits)
+    return train(plan, group=group)
+
+
+def limited_to(rows, logits):
+    """Fails as a GPU does when a batch is too large."""
+
+    def limited(model, batch):
+        if len(batch["labels"]) > rows:
+            raise torch.OutOfMemoryError
+        return logits(model, batch)
+
+    return limited

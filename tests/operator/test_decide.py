@@ -1,0 +1,263 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from finetune_api.pod import Outcome
+from finetune_api.status import Phase, Status
+from finetune_operator.decide.decision import decide
+from finetune_operator.settings import Settings
+from tests.operator.builders import (
+    NOW,
+    SUCCESS,
+    admitted,
+    ago,
+    condition,
+    inspector,
+    job,
+    observed,
+    pending,
+    pod,
+    rayjob,
+    report,
+    workload,
+)
+
+BUSY = "insufficient unused quota for cpu in flavor a, 1 more needed"
+TOO_SMALL = (
+    "insufficient quota for nvidia.com/gpu in flavor {}, current podset request (9) > maximum capacity (8)"
+)
+NO_IMAGE = pod(state={"waiting": {"reason": "ImagePullBackOff"}})
+ONCE = {"spec": {"accessModes": ["ReadWriteOnce"]}}
+OUT_OF_TIME = workload(
+    condition("Evicted", reason="DeactivatedDueToMaximumExecutionTimeExceeded"), active=False
+)
+PROVISIONING = [{"name": "dws", "state": "Pending", "message": "no capacity yet"}]
+
+
+def waiting_for(seconds, **status):
+    return job(status=Status(phase=Phase.QUEUED, phase_time=ago(seconds), **status))
+
+
+def queued(of=None, **facts):
+    return observed(of, **({"rayjob": rayjob(), "workload": pending(BUSY)} | facts))
+
+
+def starting(age=0, **facts):
+    return observed(**({"rayjob": rayjob("Initializing", age), "workload": admitted(age)} | facts))
+
+
+def running(of=None, **facts):
+    given = {"rayjob": rayjob("Running", jobStatus="RUNNING"), "workload": admitted(), "pods": [pod()]}
+    return observed(of, **(given | facts))
+
+
+def acts(decision):
+    return [f"{type(action).__name__} {action.kind.plural}" for action in decision.actions]
+
+
+CASES = {
+    "new": (observed(), "Queued Submitted", ["Create rayjobs"]),
+    "no output": (observed(settings=Settings()), "Failed InvalidSpec", []),
+    "local data": (observed(job(data={"train": "a.csv"})), "Failed InvalidSpec", []),
+    "unknown predecessor": (observed(job(resumeFrom="gone")), "Failed InvalidSpec", []),
+    "no KubeRay": (observed(kuberay_installed=False), "Queued KubeRayNotInstalled", []),
+    "refused": (observed(refusal="denied"), "Queued RayJobRefused", ["Create rayjobs"]),
+    "no claim yet": (observed(claims={"data": None}), "Queued ClaimNotFound", []),
+    "no claim ever": (observed(waiting_for(1801), claims={"data": None}), "Failed ClaimNotFound", []),
+    "claim for one": (observed(claims={"data": ONCE}), "Queued Submitted", ["Create rayjobs"]),
+    "claim for two": (
+        observed(job(compute={"workers": 2}), claims={"data": ONCE}),
+        "Failed ClaimNotShared",
+        [],
+    ),
+    "no Kueue": (queued(workload=None, kueue_installed=False), "Queued KueueNotInstalled", []),
+    "Kueue is slow": (queued(workload=None), "Queued Submitted", []),
+    "Kueue ignores it": (queued(workload=None, rayjob=rayjob(age=61)), "Queued KueueNotInstalled", []),
+    "no priority": (queued(workload=None, priority_exists=False), "Queued PriorityNotFound", []),
+    "no queue": (queued(workload=pending("LocalQueue a doesn't exist")), "Queued QueueNotFound", []),
+    "held queue": (queued(workload=pending("ClusterQueue a is inactive")), "Queued QueueInactive", []),
+    "busy": (queued(), "Queued WaitingForQuota", []),
+    "one flavor fits": (
+        queued(workload=pending(f"{BUSY}, {TOO_SMALL.format('b')}")),
+        "Queued WaitingForQuota",
+        [],
+    ),
+    "too large": (
+        queued(workload=pending(f"{BUSY}, {TOO_SMALL.format('a')}")),
+        "Queued ExceedsQueueCapacity",
+        [],
+    ),
+    "other GPUs": (
+        queued(workload=pending("flavor a doesn't match node affinity")),
+        "Queued NoMatchingHardware",
+        [],
+    ),
+    "provisioning": (
+        queued(workload=workload(condition("QuotaReserved"), admissionChecks=PROVISIONING)),
+        "Queued WaitingForAdmissionCheck",
+        [],
+    ),
+    "new queue": (queued(job(queue={"name": "other"})), "Queued WaitingForQuota", ["Patch rayjobs"]),
+    "check is due": (queued(waiting_for(60)), "Queued WaitingForQuota", ["Create pods"]),
+    "check must wait": (queued(waiting_for(60), room_for_inspector=False), "Queued WaitingForQuota", []),
+    "has run before": (queued(waiting_for(60), report=report()), "Queued WaitingForQuota", []),
+    "check finds a typo": (
+        queued(
+            inspector=inspector("check", "Running"),
+            report=report(outcome=Outcome(reason="BadData", message="")),
+        ),
+        "Failed BadData",
+        ["Delete pods", "Delete rayjobs"],
+    ),
+    "admitted": (starting(inspector=inspector("check", "Running")), "Starting StartingPods", ["Delete pods"]),
+    "no image yet": (starting(pods=[NO_IMAGE]), "Starting ImagePullFailed", []),
+    "no image ever": (starting(1800, pods=[NO_IMAGE]), "Failed ImagePullFailed", ["Delete rayjobs"]),
+    "long in the queue": (starting(rayjob=rayjob("Initializing", 9999)), "Starting StartingPods", []),
+    "never starts": (starting(1800), "Failed StartTimedOut", ["Delete rayjobs"]),
+    "invalid": (observed(rayjob=rayjob("ValidationFailed")), "Failed RayJobFailed", ["Delete rayjobs"]),
+    "reports are lost": (
+        running(rayjob=rayjob("Running", 9999, jobStatus="RUNNING")),
+        "Running Preparing",
+        [],
+    ),
+    "trains": (running(report=report()), "Running Training", []),
+    "evicted": (
+        running(workload=workload(condition("Admitted"), condition("Evicted", reason="Preempted"))),
+        "Queued Preempted",
+        [],
+    ),
+    "worker lost": (running(report=report(reason="WorkerLost", ended=True)), "Starting Restarting", []),
+    "crashes unheard": (
+        running(rayjob=rayjob("Retrying", failed=6)),
+        "Failed RayJobFailed",
+        ["Delete rayjobs"],
+    ),
+    "drained often": (
+        running(rayjob=rayjob("Retrying", failed=9), report=report(9)),
+        "Starting Restarting",
+        [],
+    ),
+    "dashboard lost": (
+        running(rayjob=rayjob("Failed", failed=1, reason="JobStatusCheckTimeoutExceeded"), report=report()),
+        "Queued Submitted",
+        ["Delete rayjobs"],
+    ),
+    "out of memory": (
+        running(pods=[pod(state={"terminated": {"reason": "OOMKilled"}})]),
+        "Failed OutOfMemory",
+        ["Delete rayjobs"],
+    ),
+    "suspended at once": (observed(job(suspend=True)), "Suspended Suspended", []),
+    "suspended": (running(job(suspend=True)), "Suspended Suspended", ["Patch workloads"]),
+    "unsuspended": (
+        queued(workload=workload(active=False, annotations={"finetune.dev/suspended": "true"})),
+        "Queued Submitted",
+        ["Patch workloads"],
+    ),
+    "deactivated": (queued(workload=workload(active=False)), "Suspended Deactivated", []),
+    "out of time, saving": (running(workload=OUT_OF_TIME), "Running Stopping", []),
+    "out of time": (queued(workload=OUT_OF_TIME), "Failed DeadlineExceeded", ["Delete rayjobs"]),
+    "succeeds": (running(report=report(outcome=SUCCESS)), "Succeeded Completed", []),
+    "succeeds, evicted": (queued(report=report(outcome=SUCCESS)), "Succeeded Completed", ["Delete rayjobs"]),
+    "ended unheard": (observed(rayjob=rayjob("Complete")), "Running ReadingResult", ["Create pods"]),
+    "reader was unheard": (
+        observed(rayjob=rayjob("Complete"), inspector=inspector("result", "Succeeded", age=30)),
+        "Running ReadingResult",
+        ["Delete pods"],
+    ),
+    "time to live": (
+        observed(
+            job(ttlSecondsAfterFinished=9, status=Status(phase=Phase.FAILED, reason="X", phase_time=ago(9)))
+        ),
+        "Failed X",
+        ["Delete finetunejobs"],
+    ),
+}
+
+
+@pytest.mark.parametrize(("facts", "verdict", "actions"), CASES.values(), ids=CASES)
+def test_case(facts, verdict, actions):
+    decision = decide(facts)
+    assert f"{decision.status.phase} {decision.status.reason}" == verdict
+    assert acts(decision) == actions
+
+
+def again(facts, status):
+    return facts.__class__(**(vars(facts) | {"job": facts.job.replace(status=status)}))
+
+
+@pytest.mark.parametrize("facts", [facts for facts, _, _ in CASES.values()], ids=CASES)
+def test_a_stored_status_is_not_written_again(facts):
+    status = decide(facts).status
+    stored = Status.model_validate(status.to_json())
+    assert decide(again(facts, stored)).status == stored
+
+
+def test_success_names_the_model_and_sets_the_condition():
+    status = decide(running(report=report(outcome=SUCCESS))).status
+    assert status.model == "pvc://models/runs/default/sample-00000000/model"
+    assert status.metrics == {"accuracy": 0.9}
+    assert [(c.type, c.status, c.last_transition_time) for c in status.conditions] == [
+        ("Succeeded", "True", NOW)
+    ]
+
+
+def test_a_check_runs_once():
+    facts = queued(waiting_for(99), inspector=inspector("check", "Succeeded"))
+    status = decide(facts).status
+    assert [(c.type, c.status) for c in status.conditions] == [("Checked", "True")]
+    assert acts(decide(again(facts, status))) == ["Delete pods"]
+    assert acts(decide(again(queued(), status))) == []
+
+
+def test_a_drain_is_a_preemption_and_a_suspension_is_not():
+    assert decide(running(report=report(stops=1))).status.preemptions == 1
+    suspended = decide(again(running(job(suspend=True)), Status(phase=Phase.RUNNING))).status
+    assert decide(again(running(report=report(stops=1)), suspended)).status.preemptions == 0
+
+
+# One true story: preempted, a worker lost, preempted again, finished.
+WORKLOADS = [None, pending(BUSY), admitted()]
+for _count in (1, 2):
+    _evictions = {"Preempted": _count}
+    WORKLOADS += [
+        workload(condition("Evicted", reason="Preempted"), evictions=_evictions),
+        admitted(evictions=_evictions),
+    ]
+REPORTS = [
+    None,
+    report(1, 5),
+    report(1, 9, "Stopped", ended=True, stops=1),
+    report(2, 20, stops=1),
+    report(2, 25, "WorkerLost", ended=True, stops=1),
+    report(3, 22, stops=1, retries=1, steps_repeated=5),
+    report(3, 40, "Stopped", ended=True, stops=2, retries=1, steps_repeated=5),
+    report(4, 100, "Completed", ended=True, stops=2, retries=1, steps_repeated=5, outcome=SUCCESS),
+]
+RAYJOBS = [
+    None,
+    *(rayjob(state) for state in ("Suspended", "Initializing", "Running", "Complete", "ValidationFailed")),
+]
+PODS = [[], [pod()], [NO_IMAGE]]
+
+
+@given(st.lists(st.tuples(*map(st.sampled_from, (WORKLOADS, REPORTS, RAYJOBS, PODS))), max_size=25))
+def test_in_any_order_no_count_falls_or_doubles_and_the_end_is_final(sightings):
+    def counts(status):
+        attempt = status.attempts[-1].number if status.attempts else 0
+        return status.preemptions, status.retries, status.steps_repeated, attempt
+
+    before = Status()
+    for seen_workload, seen_report, seen_rayjob, pods in sightings:
+        facts = observed(
+            job(status=before), workload=seen_workload, report=seen_report, rayjob=seen_rayjob, pods=pods
+        )
+        after = decide(facts).status
+
+        assert all(
+            a <= b <= true for a, b, true in zip(counts(before), counts(after), (2, 1, 5, 4), strict=True)
+        )
+        assert after == before or not before.finished
+        if after.phase == Phase.SUCCEEDED:
+            assert (counts(after), after.metrics) == ((2, 1, 5, 4), SUCCESS.metrics)
+        before = after

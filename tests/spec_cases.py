@@ -1,0 +1,68 @@
+"""Lines of a spec as people type them. Both `finetune` and a real API server are held to these."""
+
+BASE = {
+    "task": "text-classification",
+    "model": "{name: org/model}",
+    "data": "{train: pvc://storage/train.csv}",
+}
+
+# A section, and what its field should come to.
+ACCEPTED = [
+    ("training", "{learningRate: 2e-5}", "learningRate", 0.00002),
+    ("training", "{learningRate: 1E-3}", "learningRate", 0.001),
+    ("training", "{learningRate: .5}", "learningRate", 0.5),
+    ("training", "{maxSteps: 1e3}", "maxSteps", 1000),
+    ("training", "{maxSteps: 1_000}", "maxSteps", 1000),
+    ("training", "{epochs: 3.0}", "epochs", 3),
+    ("training", "{seed: 010}", "seed", 8),
+    ("training", "{seed: 0o17}", "seed", 15),
+    ("training", "{seed: 09}", "seed", 9),
+    ("training", "{batchSize: null}", "batchSize", 32),
+    ("training", "", "batchSize", 32),
+    ("model", "{name: a/b, revision: 2024-01-02}", "revision", "2024-01-02"),
+    ("model", "{name: a/b, revision: 1:30}", "revision", "1:30"),
+    ("model", "{name: a/b, trustRemoteCode: yes}", "trustRemoteCode", True),
+    ("data", "{train: a.csv, columns: {text: 4, label: 2}}", "columns", {"text": 4, "label": 2}),
+    ("data", "{train: a.csv, columns: {label: 'y'}}", "columns", {"text": "text", "label": "y"}),
+    ("compute", "{cpu: 4}", "cpu", 4),
+    ("compute", "{cpu: 500m}", "cpu", "500m"),
+]
+
+# A section, and what `finetune` should say of it.
+REFUSED = [
+    (
+        "training",
+        "{learningrate: 0.1}",
+        "spec.training.learningrate: is not a field; did you mean learningRate?",
+    ),
+    ("training", "{batch_size: 8}", "did you mean batchSize?"),
+    ("training", "{learningRate: '2e-5'}", "spec.training.learningRate: should be a valid number"),
+    ("training", "{learningRate: 0}", "spec.training.learningRate: should be greater than 0"),
+    ("training", "{batchSize: 0}", "spec.training.batchSize: should be greater than or equal to 1"),
+    ("training", "{batchSize: '8'}", "spec.training.batchSize: should be a valid integer"),
+    ("training", "{epochs: 1.5}", "spec.training.epochs: should be a valid integer"),
+    ("training", "{epochs: 1, maxSteps: 5}", "spec.training: set epochs or maxSteps, not both"),
+    ("training", "{schedule: cosin}", "'linear', 'cosine' or 'constant'"),
+    ("task", "translation", "spec.task: should be 'text-classification'"),
+    ("model", "{revision: main}", "spec.model.name: is required"),
+    ("data", "{train: a.csv, columns: {label: y}}", "spec.data.columns.label: YAML reads this word as true"),
+    ("data", "{train: a.csv, columns: {text: 1}}", "every column by name, or every column by number"),
+    (
+        "data",
+        "{train: a.csv, columns: {text: 0, label: 1}}",
+        "spec.data.columns.text: should be greater than",
+    ),
+    ("data", "{train: 'ftp://host/a.csv'}", "spec.data.train: should be a path or pvc://claim/path"),
+    ("data", "{train: 'pvc://../a.csv'}", "spec.data.train: should be a path or pvc://claim/path"),
+    ("compute", "{memory: 16}", "spec.compute.memory"),
+    ("compute", "{memory: 16GB}", "a size with a unit, such as 16Gi"),
+    ("compute", "{cpu: 0.5}", "spec.compute.cpu"),
+    ("compute", "{cpu: lots}", "a number of cores"),
+    ("compute", "{accelerator: nvidia-l4, gpusPerWorker: 0}", "an accelerator needs gpusPerWorker"),
+    ("queue", "{name: Team A}", "spec.queue.name: should be a valid Kubernetes name"),
+]
+
+
+def manifest_text(section, value):
+    lines = "".join(f"  {key}: {text}\n" for key, text in (BASE | {section: value}).items())
+    return f"apiVersion: finetune.dev/v1alpha1\nkind: FineTuneJob\nmetadata: {{name: typed}}\nspec:\n{lines}"
