@@ -44,7 +44,7 @@ def _rows(schema: Json, prefix: str, required: bool) -> Iterator[str]:
         kind = ", ".join(f"`{value}`" for value in field.get("enum", ())) or field.get(
             "type", "integer or string"
         )
-        default = "" if field.get("default", {}) == {} else f"`{json.dumps(field['default'])}`"
+        default = "" if isinstance(field.get("default", {}), dict) else f"`{json.dumps(field['default'])}`"
         default = "required" if is_required else default
         yield f"| `{prefix}{name}` | {kind} | {default} | {field['description']} |"
         if "properties" in field:

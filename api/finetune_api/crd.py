@@ -116,7 +116,8 @@ def _structural(source: Json, definitions: Json, *, defaults: bool) -> Json:
     schema.pop("title", None)
     default = schema.pop("default", None)
     if defaults and default is not None:
-        schema["default"] = {} if isinstance(default, dict) else default
+        is_section = isinstance(default, dict)
+        schema["default"] = {k: v for k, v in default.items() if v is not None} if is_section else default
     if "description" in schema:
         schema["description"] = inspect.cleandoc(schema["description"]).replace("\n", " ")
     if "const" in schema:

@@ -42,8 +42,9 @@ class Columns(Section):
     rules = (
         Rule(
             "give every column by name, or every column by number for a file without a header",
-            "type(self.text) == type(self.label)"
-            " && (!has(self.textPair) || type(self.textPair) == type(self.text))",
+            # Comparing the two types directly is over the API server's cost limit.
+            "(type(self.text) == int) == (type(self.label) == int)"
+            " && (!has(self.textPair) || (type(self.textPair) == int) == (type(self.text) == int))",
             lambda self: len({type(column) for column in self.to_json().values()}) == 1,
         ),
     )

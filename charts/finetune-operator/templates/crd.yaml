@@ -140,10 +140,12 @@ spec:
                     type: object
                     description: 'Which columns to read: by name, or by number, from 1, in a file without a header.'
                     x-kubernetes-validations:
-                    - rule: type(self.text) == type(self.label) && (!has(self.textPair) || type(self.textPair) ==
-                        type(self.text))
+                    - rule: (type(self.text) == int) == (type(self.label) == int) && (!has(self.textPair) || (type(self.textPair)
+                        == int) == (type(self.text) == int))
                       message: give every column by name, or every column by number for a file without a header
-                    default: {}
+                    default:
+                      text: text
+                      label: label
                 required:
                 - train
                 type: object
@@ -246,7 +248,16 @@ spec:
                 x-kubernetes-validations:
                 - rule: '!(has(self.epochs) && has(self.maxSteps))'
                   message: set epochs or maxSteps, not both
-                default: {}
+                default:
+                  batchSize: 32
+                  learningRate: 5.0e-05
+                  schedule: linear
+                  warmupRatio: 0.06
+                  weightDecay: 0.01
+                  maxGradNorm: 1.0
+                  precision: auto
+                  bestBy: accuracy
+                  seed: 0
               compute:
                 properties:
                   workers:
@@ -282,7 +293,8 @@ spec:
                 x-kubernetes-validations:
                 - rule: '!has(self.accelerator) || !has(self.gpusPerWorker) || self.gpusPerWorker > 0'
                   message: an accelerator needs gpusPerWorker of at least 1
-                default: {}
+                default:
+                  workers: 1
               queue:
                 properties:
                   name:
@@ -328,7 +340,10 @@ spec:
                     default: 300
                 type: object
                 description: When to save, and what to keep.
-                default: {}
+                default:
+                  everySeconds: 300
+                  keep: 2
+                  graceSeconds: 300
               limits:
                 properties:
                   retries:
@@ -358,7 +373,10 @@ spec:
                     default: 600
                 type: object
                 description: When to give up.
-                default: {}
+                default:
+                  retries: 5
+                  startSeconds: 1800
+                  stallSeconds: 600
               output:
                 maxLength: 1024
                 pattern: ^(pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*(/.*)?|([^:]|:+[^:/]|:+/[^:/])+)$

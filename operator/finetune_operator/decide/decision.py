@@ -114,7 +114,7 @@ def _record(observed: Observed, status: Status, verdict: Verdict) -> Status:
 
 
 def _tidy_up(observed: Observed, status: Status) -> Decision:
-    """Frees whatever a finished job still holds. A RayJob that has ended, or is about to, stays to be read."""
+    """Frees whatever a finished job still holds. A RayJob that has ended, or is about to, stays."""
     actions = delete(PODS, observed.inspector)
     state = dig(observed.rayjob, "status", "jobDeploymentStatus")
     ending = state == "Running" and status.phase == Phase.SUCCEEDED

@@ -1,0 +1,46 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  local:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with: {python-version: "3.11"}
+      - run: make lint test demo
+
+  # These runners have cgroup v2 and Docker, so the suite runs on kind instead of the project's own cluster.
+  cluster:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with: {python-version: "3.11"}
+      - name: Make room for the images
+        run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android /opt/ghc
+      - uses: helm/kind-action@v1
+        with: {cluster_name: kind}
+      - name: Install KubeRay and Kueue
+        run: |
+          . tests/cluster/harness/settings
+          kubectl apply --server-side -k "github.com/ray-project/kuberay/ray-operator/config/default?ref=$KUBERAY"
+          kubectl apply --server-side -f "https://github.com/kubernetes-sigs/kueue/releases/download/$KUEUE/manifests.yaml"
+          kubectl wait deployment --all --all-namespaces --for condition=Available --timeout 300s
+      - name: Build and load the images
+        run: |
+          make images VARIANT=cpu
+          kind load docker-image finetune-operator:0.1.0 finetune-workloads:0.1.0
+      - name: Test
+        run: |
+          make test-cluster TEST_KUBECONFIG="$HOME/.kube/config" PYTEST_ARGS=--junitxml=cluster.xml
+          grep -q 'skipped="0"' cluster.xml
