@@ -16,6 +16,11 @@ REPORT_TOKEN_FILE = "/var/run/finetune/token"
 NOTICE_FOLDER = "/var/run/finetune-notice"
 STOP_FILE = "stop"
 BUSY_FILE = "busy"
+# A link to the container's standard output, which a Ray job's own does not reach.
+POD_LOG = f"{NOTICE_FOLDER}/log"
+
+RAY_OUT_OF_MEMORY = "running low on memory"
+"""In the error of whatever Ray's memory monitor kills."""
 
 MODEL_FOLDER = "model"
 LOG_FILE = "log.txt"

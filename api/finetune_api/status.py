@@ -106,6 +106,10 @@ class Status(Model):
     """The last whole checkpoint."""
     preemptions: int = 0
     """How often the job was evicted: by Kueue, a node drain or a spot reclaim."""
+    drains: int = 0
+    """How many of the preemptions came from a node, not from Kueue."""
+    last_drain_time: datetime | None = None
+    """When the last of those happened."""
     suspensions: int = 0
     """How often spec.suspend stopped the job while it held quota."""
     retries: int = 0

@@ -68,13 +68,13 @@ def clean_slate(request):
     failures = request.session.testsfailed
     yield
     if request.session.testsfailed > failures:
-        print(kubectl("get", "ftj", "-o", "yaml"), kubectl("get", "pods,rayjobs,workloads,events"))
+        print(kubectl("get", "ftj", "-o", "yaml"), kubectl("get", "pods,rayjobs,workloads"))
         print(
             kubectl(
                 "logs", "deployment/finetune-operator", "--tail=60", namespace=OPERATOR_NAMESPACE, check=False
             )
         )
-    kubectl("delete", "ftj,jobs", "--all")
+    kubectl("delete", "ftj", "--all")
     until(lambda: not get("pods,rayjobs", "-l", "finetune.dev/job")["items"], 120, 0.5)
 
 

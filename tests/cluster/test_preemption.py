@@ -5,7 +5,8 @@ import time
 
 import pytest
 
-from tests.cluster.cluster import NAMESPACE, in_shell, kubectl, on_volume, submit
+from tests.cluster.cluster import CLAIM, NAMESPACE, in_shell, kubectl, on_volume, submit
+from tests.samples import sample_rows, write_csv
 from tests.waiting import until
 
 JOB = {"compute": {"workers": 2}, "training": {"epochs": 200}, "checkpoint": {"everySeconds": 0}}
@@ -55,17 +56,15 @@ def test_preempted_twice_it_repeats_no_step(undisturbed):
 def test_evicted_while_it_starts_drained_and_suspended_it_loses_nothing(undisturbed):
     job = submit("shaken", limits={"retries": 0}, **JOB)
     until(lambda: len(job.pods()) == 2)
-    delays = [preempt(job)]
-    job.until(lambda status: status.get("attempts") and status["reason"] == "Preparing")
-    delays.append(preempt(job))
+    delay = preempt(job)
 
-    job.until_training(2, steps=20)
+    job.until_training(1, steps=20)
     (worker,) = job.pods("worker")
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": worker}}
     path = f"/api/v1/namespaces/{NAMESPACE}/pods/{worker}/eviction"
     kubectl("create", "--raw", path, "-f", "-", stdin=json.dumps(eviction))
 
-    job.until_training(3, steps=20)
+    job.until_training(2, steps=20)
     job.patch(suspend=True)
     job.until_no_pods()
     suspended = job.status
@@ -82,9 +81,35 @@ def test_evicted_while_it_starts_drained_and_suspended_it_loses_nothing(undistur
         == status["attempts"][-1]["firstStep"]
     )
     assert (status["suspensions"], status["retries"], status["stepsRepeated"]) == (1, 0, 0)
-    assert status["preemptions"] == 3
+    assert (status["preemptions"], status["drains"]) == (2, 1)
     assert job.weights() == undisturbed
+    assert delay < RELEASE_SECONDS
+
+
+def test_evicted_while_it_prepares_validates_or_exports_it_loses_nothing(tmp_path):
+    write_csv(tmp_path / "long.csv", sample_rows(50_000))
+    kubectl("cp", str(tmp_path / "long.csv"), "shell:/storage/")
+    short = JOB | {"training": {"maxSteps": 30, "validateEverySteps": 30}}
+    job = submit("interrupted", data={"validation": f"{CLAIM}long.csv"}, limits={"retries": 0}, **short)
+
+    job.until(lambda status: status.get("attempts"))
+    delays = [preempt(job)]
+    # An export takes too little time to aim at, unless one of its files is a pipe that nobody reads.
+    pipe = f"{on_volume(job.until_reason('Validating')['runFolder'])}/model/config.json"
+    delays.append(preempt(job))
+    in_shell("sh", "-c", f"mkdir -m 777 $(dirname {pipe}) && mkfifo -m 666 {pipe}")
+    job.until_reason("Exporting")
+    delays.append(preempt(job))
+    in_shell("rm", pipe)
+    status = job.until_phase("Succeeded")
+
+    assert [attempt.get("firstStep") for attempt in status["attempts"]] == [None, 0, 30, 30]
+    assert (status["preemptions"], status["retries"], status["stepsRepeated"]) == (3, 0, 0)
+    assert job.read("log.txt").count("Validation at step 30") == 1
     assert max(delays) < RELEASE_SECONDS
+    reference = submit("uninterrupted", **short)
+    reference.until_phase("Succeeded")
+    assert job.weights() == reference.weights()
 
 
 def test_the_deadline_saves_and_another_job_goes_on_with_other_compute():

@@ -22,10 +22,8 @@ def test_each_way_of_waiting_has_its_own_reason():
         assert job.until_reason(reason)["phase"] == "Queued"
 
     jobs["QueueNotFound"].patch(queue={"name": "one-job"})
-    positions = [jobs["WaitingForQuota"], jobs["QueueNotFound"]]
-    until(
-        lambda: 0 < positions[0].status.get("queuePosition", 0) < positions[1].status.get("queuePosition", 0)
-    )
+    in_line = [jobs[reason] for reason in ("WaitingForQuota", "QueueNotFound", "ExceedsQueueCapacity")]
+    until(lambda: {job.status.get("queuePosition") for job in in_line} == {1, 2, 3})
     jobs["PriorityNotFound"].patch(queue={"priority": "finetune-test-high"})
     jobs["PriorityNotFound"].until_phase("Starting")
 

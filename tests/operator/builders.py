@@ -66,7 +66,11 @@ def admitted(age=0, **options):
 def pod(name="head", state=None, **status):
     containers = [{"image": "some/image", "state": state}] if state else []
     return {
-        "metadata": {"name": name, "labels": {"ray.io/node-type": "head"}},
+        "metadata": {
+            "name": name,
+            "labels": {"ray.io/node-type": "head"},
+            "creationTimestamp": ago(99).isoformat(),
+        },
         "status": {"phase": "Running", "containerStatuses": containers} | status,
     }
 

@@ -216,6 +216,12 @@ def test_a_drain_is_a_preemption_and_a_suspension_is_not():
     assert decide(again(running(report=report(stops=1)), suspended)).status.preemptions == 0
 
 
+def test_a_drain_counts_once_beside_kueues_evictions():
+    drained = pod(conditions=[condition("DisruptionTarget", reason="EvictionByEvictionAPI")])
+    facts = running(workload=admitted(evictions={"Preempted": 2}), pods=[drained, drained])
+    assert decide(again(facts, decide(facts).status)).status.preemptions == 3
+
+
 # One true story: preempted, a worker lost, preempted again, finished.
 WORKLOADS = [None, pending(BUSY), admitted()]
 for _count in (1, 2):

@@ -572,6 +572,13 @@ spec:
               preemptions:
                 description: 'How often the job was evicted: by Kueue, a node drain or a spot reclaim.'
                 type: integer
+              drains:
+                description: How many of the preemptions came from a node, not from Kueue.
+                type: integer
+              lastDrainTime:
+                format: date-time
+                type: string
+                description: When the last of those happened.
               suspensions:
                 description: How often spec.suspend stopped the job while it held quota.
                 type: integer

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from finetune_api.base import Json
+from finetune_api.pod import RAY_OUT_OF_MEMORY
 from finetune_api.reasons import Reason
 from finetune_api.status import Phase, Status
 from finetune_operator.decide.observed import Observed, Verdict, condition, dig, holds
@@ -50,11 +51,13 @@ def judge_admitted(observed: Observed, status: Status) -> Verdict:
 
 
 def killed_for_memory(observed: Observed) -> str | None:
-    """The name of a pod that the kernel ended for using too much memory."""
+    """What the kernel, or Ray before it, ended for using too much memory."""
+    if RAY_OUT_OF_MEMORY in (dig(observed.rayjob, "status", "message") or ""):
+        return "The driver in the head pod"
     for pod in observed.pods:
         for container in dig(pod, "status", "containerStatuses") or []:
             if dig(container, "state", "terminated", "reason") == "OOMKilled":
-                return str(pod["metadata"]["name"])
+                return f"Pod {pod['metadata']['name']}"
     return None
 
 

@@ -53,9 +53,9 @@ def _judge(observed: Observed, status: Status) -> Verdict:
         )
     if state == "Complete":
         return judge_unreported(observed)
-    if pod := killed_for_memory(observed):
+    if victim := killed_for_memory(observed):
         message = (
-            f"Pod {pod} was killed for using over {spec.compute.memory_quantity}. Raise spec.compute.memory."
+            f"{victim} ran out of its {spec.compute.memory_quantity} of memory. Raise spec.compute.memory."
         )
         return Verdict(Phase.FAILED, Reason.OUT_OF_MEMORY, message)
     # A driver that dies before it can record an attempt, as in a broken image, is seen only by KubeRay.

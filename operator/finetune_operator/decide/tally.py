@@ -1,19 +1,23 @@
 """Folds reports and Kueue's counts into the status. Either may be stale or repeated."""
 
+from datetime import datetime
+
 from finetune_api.pod import Report
 from finetune_api.status import Attempt, Status
-from finetune_operator.decide.observed import Observed, dig
+from finetune_operator.decide.observed import Observed, condition, dig
+
+_DRAINS = ("EvictionByEvictionAPI", "TerminationByKubelet", "PreemptionByScheduler")
 
 
 def tally(observed: Observed) -> Status:
-    status, report = observed.job.status, observed.report or Report()
+    status, report = _count_drain(observed), observed.report or Report()
     evictions = dig(observed.workload, "status", "schedulingStats", "evictions") or []
     deactivations = sum(e["count"] for e in evictions if e["reason"].startswith("Deactivated"))
-    # Kueue does not see a node drain, and the run folder misses an eviction before the driver starts.
-    seen_by_kueue = sum(e["count"] for e in evictions) - deactivations
+    # The driver misses an eviction that comes before it starts, and an absent operator misses a drain.
+    seen_here = sum(e["count"] for e in evictions) - deactivations + status.drains
     seen_by_driver = report.stops - max(deactivations, status.suspensions)
     status = status.replace(
-        preemptions=max(status.preemptions, seen_by_kueue, seen_by_driver),
+        preemptions=max(status.preemptions, seen_here, seen_by_driver),
         retries=max(status.retries, report.retries),
         steps_repeated=max(status.steps_repeated, report.steps_repeated),
     )
@@ -23,6 +27,19 @@ def tally(observed: Observed) -> Status:
             progress=report.progress or status.progress,
             checkpoint=report.checkpoint or status.checkpoint,
         )
+    return status
+
+
+def _count_drain(observed: Observed) -> Status:
+    """Pods that were there at the last drain belong to that one, however often they are seen."""
+    status = observed.job.status
+    for pod in observed.pods:
+        disruption = condition(pod.get("status"), "DisruptionTarget")
+        if disruption.get("status") == "True" and disruption["reason"] in _DRAINS:
+            created = datetime.fromisoformat(pod["metadata"]["creationTimestamp"])
+            if status.last_drain_time is None or created > status.last_drain_time:
+                drained = max(created, datetime.fromisoformat(disruption["lastTransitionTime"]))
+                status = status.replace(drains=status.drains + 1, last_drain_time=drained)
     return status
 
 

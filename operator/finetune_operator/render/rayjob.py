@@ -2,7 +2,7 @@
 
 from finetune_api.base import Json
 from finetune_api.job import FineTuneJob
-from finetune_api.pod import BUSY_FILE, NOTICE_FOLDER, STOP_FILE, Assignment
+from finetune_api.pod import BUSY_FILE, NOTICE_FOLDER, POD_LOG, STOP_FILE, Assignment
 from finetune_operator.render.names import child_metadata, child_name, job_labels, queue_labels
 from finetune_operator.render.pod import pod_spec
 from finetune_operator.settings import Settings
@@ -51,6 +51,8 @@ def _group(job: FineTuneJob, assignment: Assignment, settings: Settings) -> Json
     health = {"httpGet": {"path": "/api/healthz", "port": 52365}, "timeoutSeconds": 5}
     container = {
         "name": "ray",
+        # KubeRay appends `ray start`, in the same shell. Kubernetes turns each $$ into one $.
+        "command": [f"ln -sf /proc/$$$$/fd/1 {POD_LOG}"],
         "resources": {"requests": limits | {"cpu": compute.cpu_quantity}, "limits": limits},
         # The hook does the waiting. Ray's own drain would hold the GPUs for 30 seconds more.
         "env": [{"name": "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S", "value": "0"}],
@@ -61,6 +63,9 @@ def _group(job: FineTuneJob, assignment: Assignment, settings: Settings) -> Json
     }
     pod = pod_spec(assignment, settings, container)
     pod["terminationGracePeriodSeconds"] = job.spec.checkpoint.grace_seconds
+    # Process 1 ignores a SIGTERM that it has no handler for. As process 1, a Ray that is still starting,
+    # or KubeRay's init container, would hold an evicted pod's GPUs for the whole grace period.
+    pod["shareProcessNamespace"] = True
     pod["volumes"].append({"name": "notice", "emptyDir": {}})
     pod["containers"][0]["volumeMounts"].append({"name": "notice", "mountPath": NOTICE_FOLDER})
     if compute.gpus:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import ray
 
-from finetune_api.pod import NOTICE_FOLDER, Assignment, Report
+from finetune_api.pod import NOTICE_FOLDER, POD_LOG, Assignment, Report
 from finetune_api.reasons import JobError, Reason
 from finetune_workloads.driver.attempt import Job, run_attempt
 from finetune_workloads.driver.outcomes import failure, recorded_report
@@ -81,10 +81,9 @@ def _await_predecessor(folder: RunFolder, grace_seconds: int, notice: Notice) ->
 
 
 def _log_to_pod() -> None:
-    """A Ray job's output reaches no pod's log by itself, so a copy goes to the container's."""
     capture_libraries(logging.StreamHandler())
     with suppress(OSError):
-        handler = logging.FileHandler("/proc/1/fd/1")
+        handler = logging.FileHandler(POD_LOG)
         handler.setFormatter(LINE_FORMAT)
         logging.getLogger().addHandler(handler)
 

@@ -9,6 +9,7 @@ import ray
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
+from finetune_api.pod import RAY_OUT_OF_MEMORY
 from finetune_api.reasons import Reason
 from finetune_workloads.events import Ended, Notify, Plan
 from finetune_workloads.notice import Notice
@@ -51,7 +52,7 @@ class Crew:
 
 def _explain(error: Exception) -> Ended:
     log.debug("Ray Train ended with an error.", exc_info=error)
-    if "running low on memory" in str(error):
+    if RAY_OUT_OF_MEMORY in str(error):
         message = "A worker was killed because its pod ran out of memory. Raise spec.compute.memory."
         return Ended(reason=Reason.OUT_OF_MEMORY, message=message)
     lines = [line for line in str(error).splitlines() if line.strip()]
