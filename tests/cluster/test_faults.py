@@ -50,7 +50,7 @@ def test_a_killed_worker_a_killed_head_and_a_frozen_worker_are_each_retried():
 
 
 def test_jobs_end_while_the_operator_is_down_and_it_learns_how(operator_switch):
-    good = submit("unwatched", training={"epochs": 100})
+    good = submit("unwatched", training={"epochs": 400})
     good.until_training()
     bad = submit("unwatched-typo", data={"columns": {"label": "lable"}})
     deleted = submit("unwatched-deleted", queue={"name": "held"})
@@ -70,7 +70,7 @@ def test_jobs_end_while_the_operator_is_down_and_it_learns_how(operator_switch):
 
     status = good.until_phase("Succeeded")
     assert status["metrics"] == json.loads(good.read("result.json"))["metrics"]
-    assert status["progress"]["step"] == 700
+    assert status["progress"]["step"] == 2800
     assert "there is no column 'lable'" in bad.until_phase("Failed")["message"]
     for job in (good, bad):
         job.until_no_pods()

@@ -1,8 +1,9 @@
 import json
 
-from tests.cluster.cluster import OPERATOR, get, in_shell, kubectl, on_volume, submit
+from tests.cluster.cluster import OPERATOR, OPERATOR_NAMESPACE, get, in_shell, kubectl, on_volume, submit
 from tests.waiting import until
 
+RUN_FOLDER = ["attempts", "checkpoints", "encoded", "log.txt", "metrics.jsonl", "model", "result.json"]
 PREDICT = """
 import json, sys, transformers
 classify = transformers.pipeline("text-classification", model=sys.argv[1])
@@ -11,13 +12,13 @@ print(json.dumps([found["label"] for found in classify(["my old plum", "the dril
 
 
 def test_two_jobs_take_turns_in_a_queue_with_room_for_one():
-    first = submit("first", compute={"workers": 2}, training={"epochs": 60}, checkpoint={"everySteps": 50})
+    first = submit("first", compute={"workers": 2}, training={"epochs": 150}, checkpoint={"everySteps": 50})
     first.until_phase("Starting")
     second = submit("second", training={"epochs": 10})
 
     running = first.until(lambda status: "checkpoint" in status and status["phase"] == "Running")
     assert len(first.pods("head")) == len(first.pods("worker")) == 1
-    assert running["progress"]["totalSteps"] == 420
+    assert running["progress"]["totalSteps"] == 1050
     assert running["progress"]["loss"] > 0
     assert running["progress"]["secondsLeft"] >= 0
     waiting = second.status
@@ -33,13 +34,14 @@ def test_two_jobs_take_turns_in_a_queue_with_room_for_one():
         labels = in_shell("python", "-c", PREDICT, on_volume(status["model"]))
         assert json.loads(labels) == ["fruit", "tool", "bird"]
         job.until_no_pods()
+    assert in_shell("ls", "-A", on_volume(first.status["runFolder"])).split() == RUN_FOLDER
     assert "on 2 CPU process(es)" in first.read("log.txt")
     assert {"StartingPods", "Running", "Completed"} <= {event["reason"] for event in first.events()}
     assert all(event["type"] == "Normal" for event in first.events())
 
     header, row, _ = kubectl("get", "ftj").splitlines()
     assert header.split() == ["NAME", "PHASE", "REASON", "QUEUE", "PROGRESS", "LOSS", "AGE"]
-    assert row.split()[:5] == ["first", "Succeeded", "Completed", "one-job", "420/420"]
+    assert row.split()[:5] == ["first", "Succeeded", "Completed", "one-job", "1050/1050"]
     metrics = kubectl("get", "--raw", f"{OPERATOR}/metrics")
     assert 'finetune_jobs{job_namespace="finetune-test",phase="Succeeded",queue="one-job"} 2.0' in metrics
     assert kubectl("get", "--raw", f"{OPERATOR}/healthz") == "ok"
@@ -57,3 +59,11 @@ def test_gpu_job_is_counted_by_kueue_and_asks_for_its_accelerator():
     (workload,) = get("workloads")["items"]
     assignments = workload["status"]["admission"]["podSetAssignments"]
     assert [assigned["resourceUsage"]["nvidia.com/gpu"] for assigned in assignments] == ["1", "1"]
+
+
+def test_the_operator_image_is_small_and_not_root():
+    probe = "import importlib.util as u, os; print(os.getuid(), u.find_spec('ray'), u.find_spec('torch'))"
+    found = kubectl(
+        "exec", "deployment/finetune-operator", "--", "python", "-c", probe, namespace=OPERATOR_NAMESPACE
+    )
+    assert found.split() == ["1000", "None", "None"]

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.cluster.cluster import apply, get, kubectl, submit
+from tests.cluster.cluster import apply, get, kubectl, kueue_object, queue_objects, submit
 from tests.waiting import until
 
 NEVER_STARTS = {"compute": {"accelerator": "no-such-gpu"}}
@@ -26,6 +26,20 @@ def test_each_way_of_waiting_has_its_own_reason():
     until(lambda: {job.status.get("queuePosition") for job in in_line} == {1, 2, 3})
     jobs["PriorityNotFound"].patch(queue={"priority": "finetune-test-high"})
     jobs["PriorityNotFound"].until_phase("Starting")
+
+
+def test_a_pending_admission_check_is_named():
+    check = "finetune-test-capacity"
+    apply(kueue_object("AdmissionCheck", check, spec={"controllerName": "finetune.dev/nobody"}))
+    active = {"type": "Active", "status": "True", "reason": "Active", "message": ""}
+    status = {"status": {"conditions": [active | {"lastTransitionTime": "2030-01-01T00:00:00Z"}]}}
+    kubectl(
+        "patch", "admissioncheck", check, "--subresource=status", "--type=merge", "-p", json.dumps(status)
+    )
+    apply(*queue_objects("checked", cpu=1, admissionChecksStrategy={"admissionChecks": [{"name": check}]}))
+
+    waiting = submit("provisioned", queue={"name": "checked"}).until_reason("WaitingForAdmissionCheck")
+    assert f"{check} is Pending" in waiting["message"]
 
 
 def test_a_workload_that_someone_else_deactivated_stays_so():

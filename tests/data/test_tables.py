@@ -146,15 +146,23 @@ def test_numeric_labels_keep_their_order():
         (["a", "a"], "label", "nothing to learn"),
         (["a", "b", "c"], "label", "no two rows have the same label"),
         (["spam", "ham", "spam", "Spam"], "label", "row 4: the label 'Spam' is spelt 'spam' in row 1"),
+        (["spam", "ham", "spam", "spam."], "label", "'spam.' is spelt 'spam'"),
         (["1", "0", "1", "1.0"], "label", "'1.0' is spelt '1'"),
         (["label", "a", "b", "a", "b"], 2, "looks like a header"),
         ([str(n) for n in range(10_001)] * 2, "label", "over the limit of 10,000"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_doubtful_labels_are_refused(labels, column, message):
     with pytest.raises(JobError, match=message):
         class_names("rows.csv", labelled(*labels), column)
+
+
+def test_two_encodings_of_an_accent_are_one_label():
+    assert class_names("rows.csv", labelled("caf\u00e9", "cafe\u0301", "tea"), "label") == [
+        "caf\u00e9",
+        "tea",
+    ]
 
 
 def test_a_class_that_only_validation_has_is_named():

@@ -171,3 +171,18 @@ def test_a_loss_that_is_not_finite_never_replaces_a_good_checkpoint(workspace, m
 
     assert failure.value.reason == Reason.LOSS_NOT_FINITE
     assert plan_for(workspace, attempt=2).checkpoint.step == 4
+
+
+def test_a_classifier_gets_a_new_head_for_other_classes(workspace):
+    train(plan_for(workspace, "first"))
+    for name in ("train.csv", "dev.csv"):
+        write_csv(workspace / name, [(text, label == "fruit") for text, label in sample_rows(50)])
+    train(plan_for(workspace, model={"name": "./first/model"}))
+    assert weights(workspace)["classifier.bias"].shape == (2,)
+
+
+def test_weights_of_another_model_are_not_passed_over(workspace):
+    write_model(workspace / "other", "gpt2")
+    (workspace / "other/model.safetensors").replace(workspace / "model/model.safetensors")
+    with pytest.raises(JobError, match="weights that do not fit"):
+        train(plan_for(workspace))

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -58,19 +57,25 @@ class Run:
         return []
 
     def workers(self):
-        return [process for process in self.family() if "RayTrainWorker" in " ".join(process.cmdline())]
+        found = []
+        for process in self.family():
+            with suppress(psutil.NoSuchProcess):
+                found += [process] if "RayTrainWorker" in " ".join(process.cmdline()) else []
+        return found
 
     def kill(self, driver_only=False):
-        """SIGKILL. Returns once nothing that the run started is left."""
+        """SIGKILL. With `driver_only`, the workers must go by themselves."""
         if self.process.poll() is not None:
             return
-        family = self.family()
-        self.process.send_signal(signal.SIGKILL)
-        for process in [] if driver_only else family:
+        family, workers = self.family(), self.workers()
+        self.process.kill()
+        if driver_only:
+            until(lambda: not any(map(_lives, workers)), 10)
+        for process in family:  # Ray's two agents would outlive it by a minute
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         self.process.wait()
-        until(lambda: not any(map(_lives, family)), 60, what=lambda: list(filter(_lives, family)))
+        until(lambda: not any(map(_lives, family)), 60)
 
     @property
     def result(self):

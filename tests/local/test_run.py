@@ -33,8 +33,8 @@ def unbroken(home):
         address = f"http://127.0.0.1:{proxy.getsockname()[1]}"
         with Run(home / "job.yaml", home / "unbroken", address) as run:
             run.until_saved(20)
-            processes = [psutil.Process(run.process.pid), *run.family()]
-            run.sockets = [found for process in processes for found in process.net_connections()]
+            pids = {run.process.pid, *(process.pid for process in run.family())}
+            run.sockets = [found for found in psutil.net_connections() if found.pid in pids]
             run.finish()
         proxy.setblocking(False)
         run.calls_out = []
@@ -96,7 +96,6 @@ def test_run_again_it_repeats_the_result_and_refuses_another_job(home, unbroken)
 def test_killed_in_its_second_epoch_it_ends_with_the_same_bits(home, unbroken, tmp_path):
     with Run(home / "job.yaml", tmp_path) as killed:
         killed.until_saved(STEPS_PER_EPOCH + 20)
-        assert "in use by another" in finetune("run", home / "job.yaml", "--run-dir", tmp_path).stderr
         killed.kill(driver_only=True)
 
     with Run(home / "job.yaml", tmp_path) as resumed:
@@ -143,6 +142,7 @@ def test_a_worker_that_dies_or_freezes_is_named(home, tmp_path, blow, message):
     changes = JOB | {"training": {"epochs": 100}, "limits": {"stallSeconds": 8}}
     with Run(write_manifest(home, "long.yaml", **changes), tmp_path) as run:
         run.until_saved(20)
+        assert "in use by another" in finetune("run", home / "long.yaml", "--run-dir", tmp_path).stderr
         victim = run.workers()[0]
         victim.send_signal(blow)
         try:
@@ -156,3 +156,16 @@ def test_a_worker_that_dies_or_freezes_is_named(home, tmp_path, blow, message):
     assert "Traceback" not in run.stderr
     if blow == signal.SIGSTOP:
         assert "all_reduce" in (tmp_path / "log.txt").read_text()
+
+
+def test_a_rank_that_hangs_is_named_and_its_stack_is_in_the_log(home, tmp_path):
+    changes = JOB | {"training": {"epochs": 100}, "limits": {"stallSeconds": 8}}
+    with Run(write_manifest(home, "long.yaml", **changes), tmp_path) as run:
+        run.until_saved(20)
+        # Writing to a pipe that nobody reads hangs as a dead file server does.
+        (tmp_path / "checkpoints/step-00000300-attempt-001").mkdir()
+        os.mkfifo(tmp_path / "checkpoints/step-00000300-attempt-001/model-00000.safetensors")
+        run.finish(1)
+
+    assert f"No progress for 8 s: rank 0 on {socket.gethostname()} did not arrive." in run.stderr
+    assert "saving.py" in (tmp_path / "log.txt").read_text()

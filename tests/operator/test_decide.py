@@ -28,6 +28,7 @@ TOO_SMALL = (
 )
 NO_IMAGE = pod(state={"waiting": {"reason": "ImagePullBackOff"}})
 ONCE = {"spec": {"accessModes": ["ReadWriteOnce"]}}
+READ_MANY = {"spec": {"accessModes": ["ReadWriteOnce", "ReadOnlyMany"]}}
 OUT_OF_TIME = workload(
     condition("Evicted", reason="DeactivatedDueToMaximumExecutionTimeExceeded"), active=False
 )
@@ -67,6 +68,16 @@ CASES = {
     "claim for one": (observed(claims={"data": ONCE}), "Queued Submitted", ["Create rayjobs"]),
     "claim for two": (
         observed(job(compute={"workers": 2}), claims={"data": ONCE}),
+        "Failed ClaimNotShared",
+        [],
+    ),
+    "read-only data": (
+        observed(job(compute={"workers": 2}), claims={"data": READ_MANY}),
+        "Queued Submitted",
+        ["Create rayjobs"],
+    ),
+    "read-only output": (
+        observed(job(compute={"workers": 2}), claims={"models": READ_MANY}),
         "Failed ClaimNotShared",
         [],
     ),

@@ -1,4 +1,5 @@
 import os
+import threading
 
 import pytest
 
@@ -7,6 +8,8 @@ from finetune_api.status import Progress
 from finetune_workloads.driver import journal as journal_module
 from finetune_workloads.driver.journal import Journal
 from finetune_workloads.driver.outcomes import recorded_report
+from finetune_workloads.notice import Notice
+from finetune_workloads.pod.train import await_predecessor
 from finetune_workloads.runs.folder import RunFolder
 
 
@@ -75,3 +78,14 @@ def test_a_torn_record_does_not_lose_the_attempt(folder, torn):
     attempt(folder, [0, 5, 9])
     os.truncate(folder.attempts.path / torn, 20)
     assert attempt(folder, [0]).retries == 1
+
+
+def test_a_successor_waits_for_a_save_but_not_for_ever(folder, tmp_path):
+    evicted = Journal(folder.attempts, lambda _: None)
+    evicted.stopping()
+    await_predecessor(folder, 1, Notice(tmp_path))
+    assert folder.attempts.records()[-1].attempt.end_time is None
+
+    threading.Timer(0.3, evicted.end, (Reason.STOPPED, "Saved.", None)).start()
+    await_predecessor(folder, 3600, Notice(tmp_path))
+    assert folder.attempts.records()[-1].attempt.message == "Saved."

@@ -4,6 +4,7 @@ import errno
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from finetune_api.locations import claim_of
@@ -40,6 +41,7 @@ class Inputs:
             raise JobError(Reason.BAD_MODEL, f"spec.model.name: there is no folder {folder}. Check the path.")
         return None
 
+    @cached_property
     def checksums(self) -> dict[str, str]:
         """What each field points at now, to tell a run's own data from other data of the same name."""
         found = {}

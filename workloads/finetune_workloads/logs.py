@@ -25,6 +25,7 @@ def capture_libraries(handler: logging.Handler | None = None) -> None:
         logging.getLogger(name).handlers.clear()
         logging.getLogger(name).propagate = True
     logging.captureWarnings(True)
+    logging.raiseExceptions = False  # or a full disk prints a traceback for every line
     logging.getLogger(OWN_LOGGER).setLevel(logging.DEBUG)
     logging.getLogger().addHandler(handler or logging.NullHandler())
 

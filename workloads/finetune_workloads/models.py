@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import httpx2
+import torch
 import transformers
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
@@ -43,6 +44,16 @@ class ModelSource:
                 trust_remote_code=self.spec.trust_remote_code,
                 **options,
             )
+
+    def load_weights(self, auto_class: Any, **options: Any) -> Any:
+        """A model in fp32. Layers that the files lack, or hold in another size, are made anew."""
+        model, loading = self.load(
+            auto_class, dtype=torch.float32, ignore_mismatched_sizes=True, output_loading_info=True, **options
+        )
+        new = len(loading["missing_keys"]) + len(loading["mismatched_keys"])
+        if new > len(model.state_dict()) / 2:  # transformers would only warn, and train from nothing
+            raise self.unusable("has weights that do not fit its config.json. Save the model again.")
+        return model
 
     def tokenizer(self) -> Any:
         tokenizer = self.load(transformers.AutoTokenizer)

@@ -14,9 +14,9 @@ from finetune_workloads.tasks import TASKS, Task
 _ROWS_AT_A_TIME = 4096
 
 
-def prepare(inputs: Inputs, sources: dict[str, str], revision: str | None = None) -> Prepared:
-    """`sources` are the inputs' checksums. `revision` is the commit that the run is pinned to already."""
-    spec = inputs.spec
+def prepare(inputs: Inputs, revision: str | None = None) -> Prepared:
+    """`revision` is the commit that the run is pinned to already."""
+    spec, sources = inputs.spec, inputs.checksums
     task = TASKS[spec.task]
     examples = task.read(inputs)
 

@@ -1,5 +1,6 @@
 """A job without a RayJob: make one, or say what is in the way."""
 
+from finetune_api.locations import claim_of
 from finetune_api.reasons import Reason
 from finetune_api.status import Phase
 from finetune_operator.decide.observed import Create, Observed, Verdict, dig
@@ -25,7 +26,9 @@ def judge_uncreated(observed: Observed) -> Verdict:
                 return Verdict(Phase.FAILED, Reason.CLAIM_NOT_FOUND, message)
             return _waiting(Reason.CLAIM_NOT_FOUND, message)
         modes = dig(claim, "spec", "accessModes") or []
-        if spec.compute.workers > 1 and not {"ReadWriteMany", "ReadOnlyMany"}.intersection(modes):
+        only_read = name != claim_of(assignment.run_folder)
+        shared = "ReadWriteMany" in modes or (only_read and "ReadOnlyMany" in modes)
+        if spec.compute.workers > 1 and not shared:
             return Verdict(
                 Phase.FAILED,
                 Reason.CLAIM_NOT_SHARED,

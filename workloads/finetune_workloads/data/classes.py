@@ -1,6 +1,7 @@
 """Turns labels as people write them into class numbers."""
 
 import re
+import unicodedata
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,7 +14,7 @@ MAX_CLASSES = 10_000
 
 def class_names(path: Path, rows: pa.Table, column: str | int) -> list[str]:
     """The training file's labels: whole numbers by value, then names by alphabet."""
-    labels = pc.utf8_trim_whitespace(rows["label"])
+    labels = _labels(rows)
     counts = {entry["values"]: entry["counts"] for entry in pc.value_counts(labels).to_pylist()}
 
     def row_of(name: str) -> int:
@@ -39,7 +40,7 @@ def class_names(path: Path, rows: pa.Table, column: str | int) -> list[str]:
 
     spellings: dict[str, str] = {}
     for name in counts:
-        other = spellings.setdefault(re.sub(r"^(-?\d+)\.0+$", r"\1", name.casefold()), name)
+        other = spellings.setdefault(_plainly(name), name)
         if other != name:
             problem = f"the label {name!r} is spelt {other!r} in row {row_of(other)}. Use one spelling."
             raise bad_data(path, problem, row_of(name))
@@ -48,13 +49,24 @@ def class_names(path: Path, rows: pa.Table, column: str | int) -> list[str]:
 
 def numbered(path: Path, rows: pa.Table, names: list[str]) -> pa.Table:
     """The rows with each label replaced by its place among `names`."""
-    labels = pc.utf8_trim_whitespace(rows["label"])
+    labels = _labels(rows)
     numbers = pc.index_in(labels, pa.array(names, labels.type))
     if numbers.null_count:
         at = pc.index(pc.is_null(numbers), True).as_py()
         problem = f"the label {labels[at].as_py()!r} is in no training row. Add rows for it, or correct it."
         raise bad_data(path, problem, rows[ROW][at].as_py())
     return rows.set_column(rows.schema.get_field_index("label"), "label", numbers.cast(pa.int64()))
+
+
+def _labels(rows: pa.Table) -> pa.ChunkedArray:
+    """Without the differences that nobody can see."""
+    return pc.utf8_normalize(pc.utf8_trim_whitespace(rows["label"]), "NFC")
+
+
+def _plainly(name: str) -> str:
+    """The same for labels that are most likely one class, typed in two ways."""
+    name = unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", name)
 
 
 def _sort_key(name: str) -> tuple[bool, float, str]:

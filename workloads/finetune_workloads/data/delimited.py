@@ -86,8 +86,8 @@ def _rows(
     """The rows that hold anything, numbered as a spreadsheet numbers them."""
     number = 0
     with path.open(encoding="utf-8-sig", newline="") as file:
-        quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-        reader = csv.reader(file, delimiter=separator, quoting=quoting, strict=strict, skipinitialspace=True)
+        quote = '"' if quoted else None
+        reader = csv.reader(file, delimiter=separator, quotechar=quote, strict=strict, skipinitialspace=True)
         try:
             for number, cells in enumerate(reader, 1):
                 if any(map(str.strip, cells)):

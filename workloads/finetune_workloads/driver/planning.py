@@ -16,10 +16,9 @@ def check_inputs(inputs: Inputs, folder: RunFolder) -> Prepared:
     """Reads and encodes all inputs, which must be those of the run in the folder, if there is one."""
     from finetune_workloads.prepare import prepare  # loads torch, which a resume does without
 
-    sources = inputs.checksums()
-    folder.require_same(inputs.spec, sources)
+    folder.require_same(inputs.spec, inputs.checksums)
     owner = folder.owner()
-    return prepare(inputs, sources, owner.dataset.revision if owner else None)
+    return prepare(inputs, owner.dataset.revision if owner else None)
 
 
 def make_plan(
@@ -56,7 +55,7 @@ def require_resumable(inputs: Inputs, source: RunFolder) -> None:
     if source.owner() is None:
         problem = f"{source.path} holds no run. Check the name, or leave it out to start anew."
         raise JobError(Reason.INVALID_SPEC, f"spec.resumeFrom: {problem}")
-    source.require_same(inputs.spec, inputs.checksums())
+    source.require_same(inputs.spec, inputs.checksums)
 
 
 def _has_trained(folder: RunFolder) -> bool:

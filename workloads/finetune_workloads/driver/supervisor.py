@@ -141,6 +141,4 @@ class Supervisor:
             "; ".join(late)
             or f"all ranks are at the same point; check the storage and the network of {hosts}"
         )
-        return Ended(
-            reason=Reason.STALLED, message=f"No progress for {seconds} s: {cause}. The log has the stacks."
-        )
+        return Ended(reason=Reason.STALLED, message=f"No progress for {seconds} s: {cause}.")

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from finetune_api.job import FineTuneJob
 from finetune_api.locations import claim_of
 from finetune_api.pod import Report
-from finetune_api.reasons import JobError, Reason
+from finetune_api.reasons import BAD_INPUT, JobError, Reason
 from finetune_api.spec import Compute
 from finetune_workloads.driver.planning import check_inputs, require_resumable
 from finetune_workloads.inputs import Inputs
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from finetune_workloads.workers.worker import Hardware
 
 _RAY_TRAIN_EXIT_SECONDS = 10
+_FEW_WORKERS = 4
 
 
 @dataclass
@@ -44,7 +45,7 @@ class LocalRun:
         if self.run_dir:
             return RunFolder(self.run_dir.absolute())
         output = self._locate(self.job.spec.output or "runs")
-        fingerprint = fingerprint_of(self.job.spec, self._sources)
+        fingerprint = fingerprint_of(self.job.spec, self._inputs.checksums)
         return RunFolder(output / f"{self.job.metadata.name[:200]}-{fingerprint[:8]}")
 
     def check(self) -> Dataset:
@@ -68,7 +69,9 @@ class LocalRun:
 
         hardware = _hardware(self.job.spec.compute)
         with self._locked(), tempfile.TemporaryDirectory(prefix="finetune-") as scratch:
-            self.folder.require_same(self.job.spec, self._sources)  # another run may have ended meanwhile
+            self.folder.require_same(
+                self.job.spec, self._inputs.checksums
+            )  # another run may have ended meanwhile
             notice = Notice(Path(scratch))
             job = Job(self._inputs, self.folder, hardware, notice, self._resume_from, prepared)
             gpus = hardware.processes if hardware.uses_gpus else 0
@@ -76,15 +79,12 @@ class LocalRun:
                 last = run_attempt(job, watcher, _RAY_TRAIN_EXIT_SECONDS).attempts[-1]
         if result := self.folder.result():
             return result
-        raise JobError(Reason(last.reason), last.message)
+        explained = last.reason in BAD_INPUT or last.reason == Reason.STOPPED
+        raise JobError(Reason(last.reason), last.message + ("" if explained else f" See {self.folder.log}."))
 
     @cached_property
     def _inputs(self) -> Inputs:
         return Inputs(self.job.spec, self._locate)
-
-    @cached_property
-    def _sources(self) -> dict[str, str]:
-        return self._inputs.checksums()
 
     @cached_property
     def _resume_from(self) -> RunFolder | None:
@@ -93,7 +93,7 @@ class LocalRun:
 
     def _check_folders(self) -> None:
         require_writable(self.folder.path)
-        self.folder.require_same(self.job.spec, self._sources)
+        self.folder.require_same(self.job.spec, self._inputs.checksums)
         if self._resume_from and not self.folder.owner():
             require_resumable(self._inputs, self._resume_from)
 
@@ -125,8 +125,8 @@ def _hardware(compute: Compute) -> "Hardware":
     if gpus:
         processes = min(gpus, compute.workers * max(1, compute.gpus))
     else:
-        # Workers that were meant for GPUs would only crowd the cores.
-        processes = min(compute.workers, cores) if compute.gpus else compute.workers
+        # A cluster's worth of workers would only crowd the cores, but a few CPU workers are run as asked.
+        processes = min(compute.workers, cores if compute.gpus else max(cores, _FEW_WORKERS))
     return Hardware(processes, bool(gpus), max(1, cores // processes), {"HOME": str(Path.home())})
 
 

@@ -49,7 +49,7 @@ def _attempt(assignment: Assignment, notice: Notice, reporter: Reporter) -> Repo
     with storage_errors():
         require_writable(folder.path)
         folder.require_same(spec)
-        _await_predecessor(folder, spec.checkpoint.grace_seconds, notice)
+        await_predecessor(folder, spec.checkpoint.grace_seconds, notice)
         report = recorded_report(folder, spec.limits.retries)
     if report.outcome or notice.given():
         return report
@@ -71,7 +71,7 @@ def _attempt(assignment: Assignment, notice: Notice, reporter: Reporter) -> Repo
     return run_attempt(job, reporter.offer)
 
 
-def _await_predecessor(folder: RunFolder, grace_seconds: int, notice: Notice) -> None:
+def await_predecessor(folder: RunFolder, grace_seconds: int, notice: Notice) -> None:
     """Kueue may admit the job again while the evicted pods are still saving."""
     while (records := folder.attempts.records()) and not notice.given():
         last = records[-1]

@@ -62,14 +62,12 @@ def encode(rows: pa.Table, tokenizer: Any, max_length: int) -> pa.Table:
 
 
 def load_model(source: ModelSource, dataset: Dataset, tokenizer: Any) -> Any:
-    return source.load(
+    return source.load_weights(
         transformers.AutoModelForSequenceClassification,
         id2label=dict(enumerate(dataset.labels)),
         label2id={name: number for number, name in enumerate(dataset.labels)},
         problem_type="single_label_classification",
         pad_token_id=tokenizer.pad_token_id,
-        ignore_mismatched_sizes=True,  # a model that classifies already gets a head for these classes
-        dtype=torch.float32,
     )
 
 

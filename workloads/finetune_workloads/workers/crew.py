@@ -29,17 +29,15 @@ class Crew:
         os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.25"
         os.environ["TRAIN_ENABLE_SHARE_CUDA_VISIBLE_DEVICES"] = "1"  # NCCL must see the node's other GPUs
         # TorchTrainer would load torch in the controller, and open its store on every interface.
-        with tempfile.TemporaryDirectory(
-            dir=plan.run_folder, prefix=".ray-", ignore_cleanup_errors=True
-        ) as scratch:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             trainer = DataParallelTrainer(
                 partial(work, plan, self._hardware, self.channel.address, self._notice),
                 scaling_config=ScalingConfig(
                     num_workers=self._hardware.processes, use_gpu=self._hardware.uses_gpus
                 ),
-                run_config=RunConfig(
+                run_config=RunConfig(  # type: ignore[arg-type]
                     name="train",
-                    storage_path=scratch,
+                    storage_path=scratch,  # need not be shared: no checkpoint goes through Ray
                     # Restarts are the run folder's to decide.
                     failure_config=FailureConfig(max_failures=0, max_preemption_failures=0),
                 ),

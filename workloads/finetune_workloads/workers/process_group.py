@@ -11,6 +11,7 @@ import torch.distributed as dist
 from ray.train.collective import broadcast_from_rank_zero
 from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
+from finetune_api.reasons import JobError, Reason
 from finetune_workloads.engine.group import Group
 
 # The driver ends a stalled attempt and says who stalled it. torch's own timeout would say less.
@@ -21,13 +22,22 @@ def join_group(uses_gpus: bool, threads: int) -> Group:
     context = ray.train.get_context()
     rank, size = context.get_world_rank(), context.get_world_size()
     torch.set_num_threads(threads)
-    device = ray.train.torch.get_device() if uses_gpus else torch.device("cpu")
-    if uses_gpus:
-        torch.cuda.set_device(device)
+    device = _own_gpu() if uses_gpus else torch.device("cpu")
     if size > 1:
         backend = "cpu:gloo,cuda:nccl" if uses_gpus else "gloo"
         dist.init_process_group(backend, store=_store(rank, size), rank=rank, world_size=size, timeout=_NEVER)
     return Group(rank, size, device)
+
+
+def _own_gpu() -> torch.device:
+    if not torch.cuda.is_available():
+        needs = f"a driver for CUDA {torch.version.cuda}" if torch.version.cuda else "a CUDA build of torch"
+        raise JobError(
+            Reason.TRAINING_ERROR, f"torch finds no GPU on {socket.gethostname()}. It needs {needs}."
+        )
+    device: torch.device = ray.train.torch.get_device()
+    torch.cuda.set_device(device)
+    return device
 
 
 def _store(rank: int, size: int) -> TCPStore:
