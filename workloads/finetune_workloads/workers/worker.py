@@ -35,6 +35,10 @@ class Hardware:
 
 def work(plan: Plan, hardware: Hardware, driver: Address, notice: Notice) -> None:
     os.environ.update(hardware.environment)
+    # On CPUs, torch keeps a thousand kernels, each for one shape of batch. Unpadded batches seldom repeat
+    # a shape, so that costs a small model half a gigabyte and saves no time.
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "32")
     with notice.holding():
         _Worker(WorkerEnd(driver), notice).run(plan, hardware)
 
