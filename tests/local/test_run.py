@@ -153,7 +153,9 @@ def test_a_worker_that_dies_or_freezes_is_named(home, tmp_path, blow, message):
                 victim.kill()
 
     assert message.format(host=socket.gethostname()) in run.stderr.splitlines()[-1]
+    assert run.stdout == ""
     assert "Traceback" not in run.stderr
+    assert "raylet" not in run.stderr
     if blow == signal.SIGSTOP:
         assert "all_reduce" in (tmp_path / "log.txt").read_text()
 

@@ -5,7 +5,7 @@ import os
 import signal
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -68,10 +68,8 @@ class LocalRun:
         from finetune_workloads.driver.attempt import Job, run_attempt
 
         hardware = _hardware(self.job.spec.compute)
-        with self._locked(), tempfile.TemporaryDirectory(prefix="finetune-") as scratch:
-            self.folder.require_same(
-                self.job.spec, self._inputs.checksums
-            )  # another run may have ended meanwhile
+        with storage_errors(), self._locked(), tempfile.TemporaryDirectory(prefix="finetune-") as scratch:
+            self._check_folders()  # again, since another run may have had the folder until now
             notice = Notice(Path(scratch))
             job = Job(self._inputs, self.folder, hardware, notice, self._resume_from, prepared)
             gpus = hardware.processes if hardware.uses_gpus else 0
@@ -106,13 +104,14 @@ class LocalRun:
     @contextmanager
     def _locked(self) -> Iterator[None]:
         self.folder.path.mkdir(parents=True, exist_ok=True)
-        with self.folder.log.open("a") as file:
+        with self.folder.log.open("a", buffering=1, encoding="utf-8") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 problem = f"{self.folder.path} is in use by another `finetune run`. Wait for it, or stop it."
                 raise JobError(Reason.RUN_FOLDER_CONFLICT, problem) from None
-            yield
+            with redirect_stdout(file):  # Ray prints what its processes say there
+                yield
 
 
 def _hardware(compute: Compute) -> "Hardware":

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import ray.train
 
 from finetune_api.reasons import JobError, Reason
-from finetune_workloads.events import Arrived, Ended, Logged, Noticed, Plan, Whereabouts
+from finetune_workloads.events import Arrived, Ended, Logged, Noticed, Plan, Trained, Whereabouts
 from finetune_workloads.logs import capture_libraries
 from finetune_workloads.notice import Notice
 from finetune_workloads.workers.channel import Address, WorkerEnd, in_background
@@ -56,18 +56,22 @@ class _Worker:
         dismissal = in_background(self._leave_when_dismissed)
         in_background(self._pass_on_notice)
         capture_libraries(_Forwarder(self._channel))
+        end: Trained | Ended | None
         try:
-            self._train(plan, hardware)
+            end = self._train(plan, hardware)
         except JobError as error:
-            self._channel.send(Ended(reason=error.reason, message=error.message))
+            end = Ended(reason=error.reason, message=error.message)
         except Exception as error:
             log.debug("Rank %d failed.", self._rank, exc_info=True)
             message = f"Rank {self._rank} failed: {type(error).__name__}: {error}"
-            self._channel.send(Ended(reason=Reason.TRAINING_ERROR, message=message))
+            end = Ended(reason=Reason.TRAINING_ERROR, message=message)
         self._done = True
+        if end:
+            self._channel.send(end)
         dismissal.join()  # keeps this pod until the leader has saved and the driver has recorded it
 
-    def _train(self, plan: Plan, hardware: Hardware) -> None:
+    def _train(self, plan: Plan, hardware: Hardware) -> Trained | Ended | None:
+        """Only the leader knows when the last save is whole, so only it tells how training ended."""
         # Imported here so that the driver and Ray Train's controller need not load torch.
         import torch
 
@@ -80,8 +84,9 @@ class _Worker:
             trained = Loop(plan, self._group, self._channel.send, self._notice.given).run()
         except torch.OutOfMemoryError as error:
             raise out_of_gpu_memory("The model and its optimizer do not fit in the GPU's memory.") from error
-        if self._group.leads:
-            self._channel.send(trained or Ended(reason=Reason.STOPPED, message="Saved and stopped."))
+        if not self._group.leads:
+            return None
+        return trained or Ended(reason=Reason.STOPPED, message="Saved and stopped.")
 
     def _leave_when_dismissed(self) -> None:
         self._channel.await_dismissal(self._whereabouts)
