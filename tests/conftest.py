@@ -7,6 +7,7 @@ from hypothesis import settings
 from tests.samples import write_samples
 
 os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["OMP_NUM_THREADS"] = "1"  # on a busy machine, threads mostly spin waiting for each other
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
