@@ -28,6 +28,22 @@ def test_each_way_of_waiting_has_its_own_reason():
     jobs["PriorityNotFound"].until_phase("Starting")
 
 
+def test_a_job_that_was_evicted_can_still_change_its_queue():
+    job = submit("mover", **NEVER_STARTS)
+    job.until_phase("Starting")
+    job.patch(suspend=True)
+    job.until_phase("Suspended")
+    job.patch(suspend=False, queue={"name": "held"})
+    assert job.until_reason("QueueInactive")["queue"] == "held"
+    job.patch(queue={"name": "one-job"})
+    job.until_phase("Starting")
+
+    submit("pusher", queue={"priority": "finetune-test-high"}, **NEVER_STARTS).until_phase("Starting")
+    job.until_reason("Preempted")
+    job.patch(queue={"name": "held"})
+    job.until_reason("QueueInactive")
+
+
 def test_a_pending_admission_check_is_named():
     check = "finetune-test-capacity"
     apply(kueue_object("AdmissionCheck", check, spec={"controllerName": "finetune.dev/nobody"}))

@@ -50,7 +50,7 @@ def workload(*conditions, active=True, annotations=None, evictions=None, **statu
     stats = {"evictions": [{"reason": reason, "count": count} for reason, count in (evictions or {}).items()]}
     return {
         "metadata": {"name": "its-workload", "annotations": annotations},
-        "spec": {"active": active},
+        "spec": {"active": active, "queueName": "default"},
         "status": {"conditions": list(conditions), "schedulingStats": stats} | status,
     }
 

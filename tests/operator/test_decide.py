@@ -32,6 +32,8 @@ READ_MANY = {"spec": {"accessModes": ["ReadWriteOnce", "ReadOnlyMany"]}}
 OUT_OF_TIME = workload(
     condition("Evicted", reason="DeactivatedDueToMaximumExecutionTimeExceeded"), active=False
 )
+SUSPENDED = workload(active=False, annotations={"finetune.dev/suspended": "true"})
+MOVED, MOVE = job(queue={"name": "other"}), ["Patch rayjobs", "Patch workloads"]
 PROVISIONING = [{"name": "dws", "state": "Pending", "message": "no capacity yet"}]
 
 
@@ -108,7 +110,13 @@ CASES = {
         "Queued WaitingForAdmissionCheck",
         [],
     ),
-    "new queue": (queued(job(queue={"name": "other"})), "Queued WaitingForQuota", ["Patch rayjobs"]),
+    "new queue": (queued(MOVED), "Queued WaitingForQuota", MOVE),
+    "new queue, unsuspended": (
+        queued(MOVED, workload=SUSPENDED),
+        "Queued Submitted",
+        [*MOVE, "Patch workloads"],
+    ),
+    "new queue, old pods": (running(MOVED, workload=SUSPENDED), "Queued Submitted", []),
     "check is due": (queued(waiting_for(60)), "Queued WaitingForQuota", ["Create pods"]),
     "check must wait": (queued(waiting_for(60), room_for_inspector=False), "Queued WaitingForQuota", []),
     "has run before": (queued(waiting_for(60), report=report()), "Queued WaitingForQuota", []),
@@ -161,7 +169,7 @@ CASES = {
     "suspended at once": (observed(job(suspend=True)), "Suspended Suspended", []),
     "suspended": (running(job(suspend=True)), "Suspended Suspended", ["Patch workloads"]),
     "unsuspended": (
-        queued(workload=workload(active=False, annotations={"finetune.dev/suspended": "true"})),
+        queued(workload=SUSPENDED),
         "Queued Submitted",
         ["Patch workloads"],
     ),

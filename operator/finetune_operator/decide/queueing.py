@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from finetune_api.reasons import Reason
 from finetune_api.status import Phase
-from finetune_operator.decide.observed import Observed, Patch, Verdict, condition, dig, holds
+from finetune_operator.decide.observed import Action, Observed, Patch, Verdict, condition, dig, holds
 from finetune_operator.kinds import RAYJOBS, WORKLOADS
 from finetune_operator.render.names import QUEUE_LABEL, queue_labels
 
@@ -25,20 +25,23 @@ def is_deactivated(observed: Observed) -> bool:
 
 
 def judge_suspended(observed: Observed) -> Verdict:
-    verdict = Verdict(Phase.SUSPENDED, Reason.SUSPENDED, "Clear spec.suspend to queue the job again.")
+    actions = _follow_queue(observed) or ()
     if observed.workload and not is_deactivated(observed):
-        return replace(verdict, actions=(_set_active(observed, False),))
-    return verdict
+        actions += (_set_active(observed, False),)
+    return Verdict(Phase.SUSPENDED, Reason.SUSPENDED, "Clear spec.suspend to queue the job again.", actions)
 
 
 def judge_deactivated(observed: Observed) -> Verdict:
+    moves = _follow_queue(observed)
     if dig(observed.workload, "metadata", "annotations", SUSPENDED_ANNOTATION):
-        return Verdict(Phase.QUEUED, Reason.SUBMITTED, "Queueing again.", (_set_active(observed, True),))
+        # Not before it has moved, or the old queue might admit it.
+        actions = () if moves is None else (*moves, _set_active(observed, True))
+        return Verdict(Phase.QUEUED, Reason.SUBMITTED, "Queueing again.", actions)
     evicted = condition(dig(observed.workload, "status"), "Evicted")
     name = dig(observed.workload, "metadata", "name")
     cause = evicted.get("message") or "The workload is deactivated"
     message = f"Kueue: {cause}. To queue the job again, set spec.active to true in Workload {name}."
-    return Verdict(Phase.SUSPENDED, Reason.DEACTIVATED, message)
+    return Verdict(Phase.SUSPENDED, Reason.DEACTIVATED, message, moves or ())
 
 
 def is_past_deadline(observed: Observed) -> bool:
@@ -50,11 +53,21 @@ def is_past_deadline(observed: Observed) -> bool:
 
 
 def judge_queued(observed: Observed) -> Verdict:
-    verdict = _why_queued(observed)
-    wanted, labels = queue_labels(observed.job, observed.settings), dig(observed.rayjob, "metadata", "labels")
-    if observed.rayjob and dig(observed.rayjob, "spec", "suspend") and not wanted.items() <= labels.items():
-        return replace(verdict, actions=(Patch(RAYJOBS, observed.rayjob, {"metadata": {"labels": wanted}}),))
-    return verdict
+    return replace(_why_queued(observed), actions=_follow_queue(observed) or ())
+
+
+def _follow_queue(observed: Observed) -> tuple[Action, ...] | None:
+    """What brings a change of spec.queue to Kueue. None while the old queue's quota is still held."""
+    rayjob, workload = observed.rayjob, observed.workload
+    wanted = queue_labels(observed.job, observed.settings)
+    actions: tuple[Action, ...] = ()
+    if rayjob and not wanted.items() <= rayjob["metadata"]["labels"].items():
+        actions += (Patch(RAYJOBS, rayjob, {"metadata": {"labels": wanted}}),)
+    # Kueue itself passes the label on only to a Workload that it has not evicted.
+    if workload and dig(workload, "spec", "queueName") != wanted[QUEUE_LABEL]:
+        actions += (Patch(WORKLOADS, workload, {"spec": {"queueName": wanted[QUEUE_LABEL]}}),)
+    is_free = dig(rayjob, "spec", "suspend") and not holds(dig(workload, "status"), "QuotaReserved")
+    return actions if is_free or not actions else None
 
 
 def _why_queued(observed: Observed) -> Verdict:

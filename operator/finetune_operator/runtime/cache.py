@@ -96,5 +96,5 @@ def _slim(kind: Kind, item: Json) -> Json:
     if kind == WORKLOADS:
         metadata["annotations"] = item["metadata"].get("annotations")
     if kind != JOBS:
-        spec = {key: spec[key] for key in ("suspend", "active") if key in spec}
+        spec = {key: spec[key] for key in ("suspend", "active", "queueName") if key in spec}
     return {"metadata": metadata, "spec": spec, "status": item.get("status") or {}}
