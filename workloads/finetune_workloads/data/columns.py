@@ -3,9 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from finetune_api.reasons import JobError, Reason
 
 ROW = "row"
@@ -46,11 +43,3 @@ def find_columns(path: Path, names: Sequence[str], wanted: Wanted, row: int | No
 
 def folded(name: str) -> str:
     return name.strip().casefold()
-
-
-def is_filled(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.fill_null(pc.not_equal(pc.utf8_trim_whitespace(column), ""), False)
-
-
-def with_row_numbers(table: pa.Table) -> pa.Table:
-    return table.append_column(ROW, pa.arange(1, table.num_rows + 1))

@@ -8,15 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from finetune_workloads.data.columns import (
-    NOT_UTF8,
-    ROW,
-    Wanted,
-    bad_data,
-    find_columns,
-    is_filled,
-    with_row_numbers,
-)
+from finetune_workloads.data.columns import NOT_UTF8, ROW, Wanted, bad_data, find_columns
 from finetune_workloads.data.delimited import read_delimited
 
 
@@ -29,7 +21,7 @@ def read_table(path: Path, wanted: Wanted) -> pa.Table:
     if table.num_rows == 0:
         raise bad_data(path, "there are no rows.")
     for field, column in wanted.items():
-        empty = table.filter(pc.invert(is_filled(table[field])))
+        empty = table.filter(pc.invert(_is_filled(table[field])))
         if empty.num_rows:
             problem = (
                 f"column {column!r} is empty ({empty.num_rows:,} such rows in all). Fill or remove them."
@@ -82,9 +74,17 @@ def _read_parquet(path: Path, wanted: Wanted) -> pa.Table:
                 raise bad_data(path, f"column {name!r} should hold one text or number in each row.")
             present = pc.invert(pc.is_null(column, nan_is_null=True))
             columns[field] = pc.if_else(present, column.cast(pa.large_string()), None)
-        return with_row_numbers(pa.table(columns))
+        return _with_row_numbers(pa.table(columns))
     except pa.ArrowException as error:
         raise bad_data(path, f"not a readable Parquet file: {error}") from error
+
+
+def _is_filled(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.fill_null(pc.not_equal(pc.utf8_trim_whitespace(column), ""), False)
+
+
+def _with_row_numbers(table: pa.Table) -> pa.Table:
+    return table.append_column(ROW, pa.arange(1, table.num_rows + 1))
 
 
 _READERS: dict[str, Callable[[Path, Wanted], pa.Table]] = {
