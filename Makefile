@@ -4,8 +4,9 @@ HARNESS := tests/cluster/harness
 OPERATOR_IMAGE ?= finetune-operator:0.1.0
 WORKLOADS_IMAGE ?= finetune-workloads:0.1.0
 VARIANT ?= gpu
+STORES ?= $(HOME)/.cache/finetune-stores
 
-.PHONY: install demo lint format test test-cluster soak generate constraints images
+.PHONY: install demo lint format test test-storage test-cluster soak generate constraints images
 
 install: .venv/installed
 
@@ -29,10 +30,17 @@ format: install
 	$(BIN)/ruff check --fix .
 
 test: install
-	$(BIN)/pytest --ignore tests/cluster $(PYTEST_ARGS)
+	$(BIN)/pytest --ignore tests/cluster --ignore tests/storage $(PYTEST_ARGS)
+
+test-storage test-cluster: export PATH := $(PATH):$(STORES)/bin
+
+test-storage: install
+	tests/storage/install $(STORES)
+	$(BIN)/pytest tests/storage $(PYTEST_ARGS)
 
 # With TEST_KUBECONFIG, against that cluster and the images named above. Otherwise against one of its own.
 test-cluster: install
+	tests/storage/install $(STORES)
 ifdef TEST_KUBECONFIG
 	KUBECONFIG=$(TEST_KUBECONFIG) $(BIN)/pytest tests/cluster $(PYTEST_ARGS) \
 		--operator-image $(OPERATOR_IMAGE) --workloads-image $(WORKLOADS_IMAGE)

@@ -66,16 +66,20 @@ spec:
             properties:
               task:
                 description: What the model learns to do.
-                type: string
                 enum:
                 - text-classification
+                - image-classification
+                - causal-lm
+                - masked-lm
+                - sft
+                type: string
               model:
                 properties:
                   name:
-                    description: 'A Hugging Face Hub name such as google-bert/bert-base-cased, or a folder: pvc://claim/path
-                      on a cluster, a path when run locally.'
+                    description: 'A Hugging Face Hub name such as google-bert/bert-base-cased, or a folder: gs://,
+                      s3://, pvc://claim/path, or a path when run locally.'
                     maxLength: 1024
-                    pattern: ^(pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*(/.*)?|([^:]|:+[^:/]|:+/[^:/])+)$
+                    pattern: ^((pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|(gs|s3)://[A-Za-z0-9][-A-Za-z0-9_.]*)(/.*)?|([^:]|:+[^:/]|:+/[^:/])+)$
                     type: string
                   revision:
                     maxLength: 256
@@ -83,6 +87,57 @@ spec:
                     type: string
                     description: A branch, tag or commit on the Hub. It is pinned to a commit when the job first
                       starts.
+                  tokenizer:
+                    maxLength: 1024
+                    pattern: ^((pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|(gs|s3)://[A-Za-z0-9][-A-Za-z0-9_.]*)(/.*)?|([^:]|:+[^:/]|:+/[^:/])+)$
+                    type: string
+                    description: A Hub name or a folder whose tokenizer and chat template are used instead of the
+                      model's own.
+                  fromScratch:
+                    description: Whether to take only the model's config.json, and start from random weights.
+                    type: boolean
+                    default: false
+                  lora:
+                    properties:
+                      rank:
+                        description: The width of each adapter.
+                        maximum: 4096
+                        minimum: 1
+                        type: integer
+                        default: 16
+                      alpha:
+                        maximum: 1000000
+                        minimum: 1
+                        type: integer
+                        description: An adapter's output is scaled by alpha / rank. By default twice the rank.
+                      dropout:
+                        description: Dropout on an adapter's input.
+                        exclusiveMaximum: true
+                        minimum: 0
+                        type: number
+                        default: 0.0
+                        maximum: 1
+                      targetModules:
+                        items:
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        maxItems: 64
+                        minItems: 1
+                        type: array
+                        description: The layers to adapt, by the end of their names, such as q_proj. By default
+                          every linear layer below the head, or every convolution in a model that has none.
+                      quantize:
+                        description: 'QLoRA: holds the frozen linear layers in 4 bits.'
+                        type: boolean
+                        default: false
+                      merge:
+                        description: Whether model/ holds the whole model with the adapter merged in, beside adapter/.
+                          If not, model/ holds the adapter alone.
+                        type: boolean
+                        default: true
+                    type: object
+                    description: Trains small adapters and leaves the model's own weights frozen. {} takes the defaults.
                   trustRemoteCode:
                     description: Whether to run Python code that comes with the model.
                     type: boolean
@@ -91,23 +146,26 @@ spec:
                 - name
                 type: object
                 description: The model to start from.
+                x-kubernetes-validations:
+                - rule: '!(self.fromScratch && has(self.lora))'
+                  message: lora would leave the random weights of fromScratch frozen; set one of them
               data:
                 properties:
                   train:
-                    description: 'The training rows: a .csv, .tsv, .jsonl or .parquet file. pvc://claim/path on
-                      a cluster; a path, relative to the manifest, when run locally.'
+                    description: 'The training data: a file, a folder or a pattern with *, at gs://, s3://, pvc://claim/path
+                      or, when run locally, a path relative to the manifest. A Hub data set is hf://datasets/owner/name?config=NAME&split=train.'
                     maxLength: 1024
-                    pattern: ^(pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*(/.*)?|([^:]|:+[^:/]|:+/[^:/])+)$
+                    pattern: ^((pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|(gs|s3)://[A-Za-z0-9][-A-Za-z0-9_.]*)(/.*)?|hf://datasets/[^/]+/.+|([^:]|:+[^:/]|:+/[^:/])+)$
                     type: string
                   validation:
                     maxLength: 1024
-                    pattern: ^(pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*(/.*)?|([^:]|:+[^:/]|:+/[^:/])+)$
+                    pattern: ^((pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|(gs|s3)://[A-Za-z0-9][-A-Za-z0-9_.]*)(/.*)?|hf://datasets/[^/]+/.+|([^:]|:+[^:/]|:+/[^:/])+)$
                     type: string
-                    description: The rows that the model is scored on. Without them, a share of the training rows
+                    description: The data that the model is scored on. Without it, a share of the training rows
                       is held out.
                   holdout:
-                    description: The share of each class that is held out, chosen by the seed, when there is no
-                      validation file.
+                    description: The share of the rows, and of each class, that the seed holds out when there is
+                      no validation data.
                     exclusiveMinimum: true
                     maximum: 0.5
                     type: number
@@ -119,14 +177,13 @@ spec:
                         maxLength: 256
                         minLength: 1
                         minimum: 1
-                        description: The text to classify.
+                        description: The text to classify, or to model.
                         x-kubernetes-int-or-string: true
-                        default: text
                       textPair:
                         maxLength: 256
                         minLength: 1
                         minimum: 1
-                        description: A second text, when a pair is classified.
+                        description: A second text, when a pair is classified. Read only if it is set.
                         x-kubernetes-int-or-string: true
                       label:
                         maxLength: 256
@@ -134,16 +191,76 @@ spec:
                         minimum: 1
                         description: 'The class: a name or a number.'
                         x-kubernetes-int-or-string: true
-                        default: label
+                      image:
+                        maxLength: 256
+                        minLength: 1
+                        minimum: 1
+                        description: 'In a table of images: the path of each, relative to the table, or in Parquet
+                          the image itself.'
+                        x-kubernetes-int-or-string: true
+                      prompt:
+                        maxLength: 256
+                        minLength: 1
+                        minimum: 1
+                        description: 'For sft: the text that the model is given.'
+                        x-kubernetes-int-or-string: true
+                      completion:
+                        maxLength: 256
+                        minLength: 1
+                        minimum: 1
+                        description: 'For sft: the text that the model learns to add.'
+                        x-kubernetes-int-or-string: true
+                      messages:
+                        maxLength: 256
+                        minLength: 1
+                        minimum: 1
+                        description: 'For sft: a conversation. Read instead of prompt and completion if the data
+                          has it and they are not set.'
+                        x-kubernetes-int-or-string: true
+                      tools:
+                        maxLength: 256
+                        minLength: 1
+                        minimum: 1
+                        description: 'For sft: the functions that a conversation may call. A row may be without.'
+                        x-kubernetes-int-or-string: true
                     type: object
-                    description: 'Which columns to read: by name, or by number, from 1, in a file without a header.'
+                    description: 'Which columns to read: by name, or by number, from 1, in a file without a header.
+                      By default each has its own name.'
                     x-kubernetes-validations:
-                    - rule: (type(self.text) == int) == (type(self.label) == int) && (!has(self.textPair) || (type(self.textPair)
-                        == int) == (type(self.text) == int))
+                    - rule: (!has(self.text) || type(self.text) == int) && (!has(self.textPair) || type(self.textPair)
+                        == int) && (!has(self.label) || type(self.label) == int) && (!has(self.image) || type(self.image)
+                        == int) && (!has(self.prompt) || type(self.prompt) == int) && (!has(self.completion) ||
+                        type(self.completion) == int) && (!has(self.messages) || type(self.messages) == int) &&
+                        (!has(self.tools) || type(self.tools) == int) || (!has(self.text) || type(self.text) ==
+                        string) && (!has(self.textPair) || type(self.textPair) == string) && (!has(self.label) ||
+                        type(self.label) == string) && (!has(self.image) || type(self.image) == string) && (!has(self.prompt)
+                        || type(self.prompt) == string) && (!has(self.completion) || type(self.completion) == string)
+                        && (!has(self.messages) || type(self.messages) == string) && (!has(self.tools) || type(self.tools)
+                        == string)
                       message: give every column by name, or every column by number for a file without a header
-                    default:
-                      text: text
-                      label: label
+                    - rule: '!((has(self.messages) || has(self.tools)) && (has(self.prompt) || has(self.completion)))'
+                      message: set messages and tools, or prompt and completion, not both kinds
+                    default: {}
+                  encoding:
+                    description: How the text files are encoded, such as windows-1252 or utf-16.
+                    maxLength: 32
+                    minLength: 1
+                    type: string
+                    default: utf-8
+                  sheet:
+                    maxLength: 256
+                    minLength: 1
+                    type: string
+                    description: The sheet of a workbook. Needed only if several have the columns.
+                  similarLabels:
+                    description: What becomes of training labels that differ only as Spam, spam and spam. do, or
+                      as 1 and 1.0. merge makes them one class with the commonest spelling; keep makes each a class.
+                    enum:
+                    - refuse
+                    - merge
+                    - keep
+                    type: string
+                    default: refuse
                 required:
                 - train
                 type: object
@@ -170,14 +287,23 @@ spec:
                     maximum: 100000000
                     minimum: 1
                     type: integer
-                    description: The most rows that one GPU takes at a time; gradients accumulate until the batch
+                    description: The most rows that one worker takes at a time; gradients accumulate until the batch
                       is complete. By default a GPU takes its whole share, and halves that whenever it runs out
                       of memory.
+                  gradientCheckpointing:
+                    description: Saves memory by computing each layer's activations again in the backward pass.
+                    type: boolean
+                    default: false
+                  sharded:
+                    description: Divides the weights, gradients and optimizer among the GPUs with FSDP2, for a model
+                      that does not fit one.
+                    type: boolean
+                    default: false
                   learningRate:
-                    description: AdamW's learning rate at the end of the warm-up.
                     exclusiveMinimum: true
                     type: number
-                    default: 5.0e-05
+                    description: AdamW's learning rate after the warm-up. By default 5e-5, or 3e-4 with lora or
+                      fromScratch.
                     minimum: 0
                   schedule:
                     description: How the learning rate falls after the warm-up.
@@ -207,8 +333,18 @@ spec:
                     maximum: 1000000
                     minimum: 8
                     type: integer
-                    description: Tokens to keep of each row; longer rows are cut and counted. By default the model's
-                      limit, or 512 if that is less. Rows are never padded to this length.
+                    description: Tokens to keep of each row; longer rows are cut and counted. For causal-lm and
+                      masked-lm, the tokens in a block. By default 512, or 2048 for sft, within the model's limit.
+                      Rows are never padded to it.
+                  augmentation:
+                    description: How training images vary between epochs. Flip only those whose class a mirror leaves
+                      as it is.
+                    enum:
+                    - none
+                    - crop
+                    - crop-and-flip
+                    type: string
+                    default: crop
                   precision:
                     description: The arithmetic of the forward pass; weights stay in fp32. auto is bf16 where the
                       GPU or CPU has it, fp16 on older GPUs, and fp32 on other CPUs.
@@ -225,17 +361,21 @@ spec:
                     type: integer
                     description: Steps between validations. By default one epoch. The last step is always validated.
                   bestBy:
-                    description: The validation metric that picks the exported model. The lower loss breaks a tie.
                     enum:
                     - accuracy
                     - f1
                     - matthews_correlation
                     - loss
                     type: string
-                    default: accuracy
+                    description: 'The validation metric that picks the exported model: by default accuracy for a
+                      classifier, otherwise loss. The lower loss breaks a tie.'
+                  earlyStoppingPatience:
+                    maximum: 100000000
+                    minimum: 1
+                    type: integer
+                    description: Ends training once this many validations in a row have found no better model.
                   seed:
-                    description: Decides the held-out rows, the order of rows, the new layers' first weights and
-                      dropout.
+                    description: Decides the held-out rows, the order of rows, new layers, dropout, masks and crops.
                     exclusiveMaximum: true
                     minimum: 0
                     type: integer
@@ -248,13 +388,14 @@ spec:
                   message: set epochs or maxSteps, not both
                 default:
                   batchSize: 32
-                  learningRate: 5.0e-05
+                  gradientCheckpointing: false
+                  sharded: false
                   schedule: linear
                   warmupRatio: 0.06
                   weightDecay: 0.01
                   maxGradNorm: 1.0
+                  augmentation: crop
                   precision: auto
-                  bestBy: accuracy
                   seed: 0
               compute:
                 properties:
@@ -357,7 +498,7 @@ spec:
                     type: integer
                     description: The job saves and fails once it has held quota for this long, over all attempts.
                   startSeconds:
-                    description: The longest that pods may take to start once admitted, and then workers to load
+                    description: The longest that pods may take to start once admitted, and workers to load or export
                       the model.
                     maximum: 100000000
                     minimum: 1
@@ -377,17 +518,33 @@ spec:
                   stallSeconds: 600
               output:
                 maxLength: 1024
-                pattern: ^(pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*(/.*)?|([^:]|:+[^:/]|:+/[^:/])+)$
+                pattern: ^((pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|(gs|s3)://[A-Za-z0-9][-A-Za-z0-9_.]*)(/.*)?|([^:]|:+[^:/]|:+/[^:/])+)$
                 type: string
-                description: 'The folder that the job''s run folder is made in: pvc://claim/path on a cluster, by
-                  default the one that the operator was installed with; a path when run locally, by default runs
-                  beside the manifest.'
+                description: 'The folder that the job''s run folder is made in: gs://, s3://, pvc://claim/path,
+                  or a path when run locally. By default the one that the operator was installed with, or runs beside
+                  the manifest.'
+              publish:
+                properties:
+                  repo:
+                    description: The model repository, as owner/name. It is made if it does not exist.
+                    maxLength: 200
+                    pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*$
+                    type: string
+                  private:
+                    description: Whether the repository must be private. One that is public already is then refused.
+                    type: boolean
+                    default: true
+                required:
+                - repo
+                type: object
+                description: Also uploads the model to the Hugging Face Hub. It needs an HF_TOKEN that may write.
               resumeFrom:
                 maxLength: 1024
-                pattern: ^(pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*(/.*)?|([^:]|:+[^:/]|:+/[^:/])+)$
+                pattern: ^((pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|(gs|s3)://[A-Za-z0-9][-A-Za-z0-9_.]*)(/.*)?|([^:]|:+[^:/]|:+/[^:/])+)$
                 type: string
                 description: 'Another run to continue: a FineTuneJob''s name, or its run folder. It is only read.
-                  Its task, model, data and training must be this job''s, but for microBatchSize.'
+                  Its task, model, data and training must be this job''s, but for microBatchSize, gradientCheckpointing
+                  and sharded.'
               suspend:
                 description: Set it to save and free the quota. Clear it to queue again and continue from the same
                   step.
@@ -418,6 +575,35 @@ spec:
             type: object
             description: What to train, on which data and with which hardware.
             x-kubernetes-validations:
+            - rule: '!(has(self.data.columns.text)) || self.task in [''text-classification'', ''causal-lm'', ''masked-lm'']'
+              message: data.columns.text is only for text-classification, causal-lm, masked-lm
+            - rule: '!(has(self.data.columns.textPair)) || self.task in [''text-classification'']'
+              message: data.columns.textPair is only for text-classification
+            - rule: '!(has(self.data.columns.label)) || self.task in [''text-classification'', ''image-classification'']'
+              message: data.columns.label is only for text-classification, image-classification
+            - rule: '!(has(self.data.columns.image)) || self.task in [''image-classification'']'
+              message: data.columns.image is only for image-classification
+            - rule: '!(has(self.data.columns.prompt)) || self.task in [''sft'']'
+              message: data.columns.prompt is only for sft
+            - rule: '!(has(self.data.columns.completion)) || self.task in [''sft'']'
+              message: data.columns.completion is only for sft
+            - rule: '!(has(self.data.columns.messages)) || self.task in [''sft'']'
+              message: data.columns.messages is only for sft
+            - rule: '!(has(self.data.columns.tools)) || self.task in [''sft'']'
+              message: data.columns.tools is only for sft
+            - rule: '!(has(self.training.bestBy) && self.training.bestBy != ''loss'') || self.task in [''text-classification'',
+                ''image-classification'']'
+              message: a training.bestBy other than loss is only for text-classification, image-classification
+            - rule: '!(self.model.fromScratch) || self.task in [''causal-lm'', ''masked-lm'']'
+              message: model.fromScratch is only for causal-lm, masked-lm
+            - rule: '!(has(self.model.tokenizer)) || self.task in [''text-classification'', ''causal-lm'', ''masked-lm'',
+                ''sft'']'
+              message: model.tokenizer is only for text-classification, causal-lm, masked-lm, sft
+            - rule: '!(has(self.model.lora) && self.model.lora.quantize) || self.task in [''text-classification'',
+                ''causal-lm'', ''masked-lm'', ''sft'']'
+              message: model.lora.quantize is only for text-classification, causal-lm, masked-lm, sft
+            - rule: '!(has(self.model.lora) && self.model.lora.quantize && self.training.sharded)'
+              message: 4-bit weights cannot be sharded; set model.lora.quantize or training.sharded, not both
             - rule: 'has(self.task) ? has(oldSelf.task) && self.task == oldSelf.task : !has(oldSelf.task)'
               message: cannot change once the job is created; apply it under a new name
               fieldPath: .task
@@ -442,6 +628,9 @@ spec:
             - rule: 'has(self.output) ? has(oldSelf.output) && self.output == oldSelf.output : !has(oldSelf.output)'
               message: cannot change once the job is created; apply it under a new name
               fieldPath: .output
+            - rule: 'has(self.publish) ? has(oldSelf.publish) && self.publish == oldSelf.publish : !has(oldSelf.publish)'
+              message: cannot change once the job is created; apply it under a new name
+              fieldPath: .publish
             - rule: 'has(self.resumeFrom) ? has(oldSelf.resumeFrom) && self.resumeFrom == oldSelf.resumeFrom : !has(oldSelf.resumeFrom)'
               message: cannot change once the job is created; apply it under a new name
               fieldPath: .resumeFrom

@@ -8,6 +8,10 @@ from tests.samples import write_samples
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["OMP_NUM_THREADS"] = "1"  # on a busy machine, threads mostly spin waiting for each other
+# Cloud clients without credentials would ask a metadata address. They meet a closed port instead.
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true", GCE_METADATA_HOST="127.0.0.1:1", GCE_METADATA_IP="127.0.0.1:1"
+)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

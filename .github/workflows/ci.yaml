@@ -26,6 +26,9 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with: {python-version: "3.11"}
+      - uses: actions/setup-go@v6
+        with: {go-version: stable, cache: false}
+      - uses: mamba-org/setup-micromamba@v2
       - name: Make room for the images
         run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android /opt/ghc
       - uses: helm/kind-action@v1
@@ -42,5 +45,6 @@ jobs:
           kind load docker-image finetune-operator:0.1.0 finetune-workloads:0.1.0
       - name: Test
         run: |
+          make test-storage
           make test-cluster TEST_KUBECONFIG="$HOME/.kube/config" PYTEST_ARGS=--junitxml=cluster.xml
           grep -q 'skipped="0"' cluster.xml

@@ -62,7 +62,7 @@ def job_schema() -> Json:
     source = FineTuneJob.model_json_schema()
     definitions = source["$defs"]
     spec_schema = _structural(source["properties"]["spec"], definitions, defaults=True)
-    spec_schema["x-kubernetes-validations"] = [
+    spec_schema["x-kubernetes-validations"] += [
         _unchanged(name) for name in spec_schema["properties"] if name not in EDITABLE
     ]
     status_schema = _structural(source["properties"]["status"], definitions, defaults=False)

@@ -2,15 +2,15 @@
 
 import json
 from difflib import get_close_matches
-from typing import Any, Final, Literal
+from typing import Any, Final, Literal, get_args
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from finetune_api.base import Json, Model, Section
-from finetune_api.locations import LOCATION_PATTERN
+from finetune_api.locations import DATA_LOCATION_PATTERN, LOCATION_PATTERN
 from finetune_api.reasons import JobError, Reason
-from finetune_api.spec import QUANTITY_OF_BYTES, QUANTITY_OF_CORES, ObjectName, Spec
+from finetune_api.spec import HUB_NAME, QUANTITY_OF_BYTES, QUANTITY_OF_CORES, ObjectName, Spec
 from finetune_api.status import Status
 
 GROUP: Final = "finetune.dev"
@@ -20,7 +20,10 @@ KIND: Final = "FineTuneJob"
 PLURAL: Final = "finetunejobs"
 
 _PATTERN_IN_WORDS = {
-    LOCATION_PATTERN: "a path or pvc://claim/path (no other kind of address is supported)",
+    LOCATION_PATTERN: "a path, gs://bucket/path, s3://bucket/path or pvc://claim/path",
+    DATA_LOCATION_PATTERN: "a path, gs://bucket/path, s3://bucket/path, pvc://claim/path"
+    " or hf://datasets/owner/name",
+    HUB_NAME: "a name on the Hugging Face Hub, such as my-team/my-model",
     QUANTITY_OF_BYTES: "a size with a unit, such as 16Gi",
     QUANTITY_OF_CORES: "a number of cores, such as 4 or 500m",
 }
@@ -86,4 +89,5 @@ def _fields_at(path: tuple[int | str, ...]) -> list[str]:
     section: Any = FineTuneJob
     for part in path:
         section = next(field.annotation for field in section.model_fields.values() if field.alias == part)
+        section = next(iter(get_args(section)), section)  # one that may be left out
     return [field.alias for field in section.model_fields.values()]

@@ -1,4 +1,4 @@
-"""Where data, models and output live: on a volume claim, or at a plain path."""
+"""Where data, models and output live: in a bucket, on a volume claim, on the Hub or at a plain path."""
 
 import re
 
@@ -8,7 +8,14 @@ CLAIM_MOUNTS = "/mnt/claims"
 DNS_NAME = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 # The API server's regular expressions have no lookahead, so this spells out "has no ://".
 _PATH = r"([^:]|:+[^:/]|:+/[^:/])+"
-LOCATION_PATTERN = rf"^({CLAIM_SCHEME}{DNS_NAME}(/.*)?|{_PATH})$"
+_STORAGE = rf"({CLAIM_SCHEME}{DNS_NAME}|(gs|s3)://[A-Za-z0-9][-A-Za-z0-9_.]*)(/.*)?"
+LOCATION_PATTERN = rf"^({_STORAGE}|{_PATH})$"
+DATA_LOCATION_PATTERN = rf"^({_STORAGE}|hf://datasets/[^/]+/.+|{_PATH})$"
+
+
+def is_address(location: str) -> bool:
+    """Whether a location names storage, rather than a path on whichever machine reads it."""
+    return "://" in location
 
 
 def claim_of(location: str) -> str | None:

@@ -56,6 +56,7 @@ class Reason(StrEnum):
     BAD_DATA = "BadData"
     BAD_MODEL = "BadModel"
     OUTPUT_NOT_WRITABLE = "OutputNotWritable"
+    PUBLISH_REFUSED = "PublishRefused"
     RUN_FOLDER_CONFLICT = "RunFolderConflict"
     CLAIM_NOT_SHARED = "ClaimNotShared"
     STORAGE_FULL = "StorageFull"
@@ -86,6 +87,7 @@ BAD_INPUT = frozenset(
         Reason.BAD_DATA,
         Reason.BAD_MODEL,
         Reason.OUTPUT_NOT_WRITABLE,
+        Reason.PUBLISH_REFUSED,
         Reason.RUN_FOLDER_CONFLICT,
     }
 )

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -18,7 +19,9 @@ EXIT_FAILED, EXIT_BAD_INPUT, EXIT_STOPPED = 1, 2, 130
 
 manifest_argument = click.argument("file", type=click.Path(path_type=Path))
 run_dir_option = click.option(
-    "--run-dir", type=click.Path(path_type=Path), help="The run folder. By default a new one in spec.output."
+    "--run-dir",
+    metavar="FOLDER",
+    help="The run folder, here or in a bucket. By default a new one in spec.output.",
 )
 
 
@@ -46,29 +49,29 @@ def main() -> None:
 @main.command()
 @manifest_argument
 @run_dir_option
-def run(file: Path, run_dir: Path | None) -> None:
+def run(file: Path, run_dir: str | None) -> None:
     """Train FILE on this machine. Run again, it resumes."""
     from finetune.display import show_progress, show_result
 
     local = _local_run(file, run_dir)
     with show_progress() as watcher:
         result = local.run(watcher)
-    show_result(result.metrics, result.best_step, result.steps, local.folder.model)
+    show_result(result.metrics, result.best_step, result.steps, str(local.folder.model))
 
 
 @main.command()
 @manifest_argument
 @run_dir_option
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
-def check(file: Path, run_dir: Path | None, as_json: bool) -> None:
+def check(file: Path, run_dir: str | None, as_json: bool) -> None:
     """Check FILE's spec, data, model and output, without training."""
     from finetune.display import show_dataset
 
-    dataset = _local_run(file, run_dir).check().to_json()
+    dataset = _local_run(file, run_dir).check()
     if as_json:
-        click.echo(json.dumps(dataset, indent=2))
+        click.echo(json.dumps(dataset.to_json(), indent=2))
     else:
-        show_dataset(dataset)
+        show_dataset(dataset.to_json(), dataset.cautions())
 
 
 @main.command()
@@ -89,7 +92,7 @@ def render(file: Path) -> None:
     click.echo(yaml.safe_dump(json.loads(json.dumps(rayjob)), sort_keys=False), nl=False)
 
 
-def _local_run(file: Path, run_dir: Path | None) -> "LocalRun":
+def _local_run(file: Path, run_dir: str | None) -> "LocalRun":
     job = load_job(file)
     try:
         from finetune_workloads.local.run import LocalRun
@@ -97,7 +100,8 @@ def _local_run(file: Path, run_dir: Path | None) -> "LocalRun":
         _leave(
             f"Error: this needs {error.name}. Install finetune-operator with its `train` extra.", EXIT_FAILED
         )
-    return LocalRun(job, file.parent, run_dir)
+    scratch = tempfile.TemporaryDirectory(prefix="finetune-", ignore_cleanup_errors=True)
+    return LocalRun(job, file.parent, Path(click.get_current_context().with_resource(scratch)), run_dir)
 
 
 def _leave(message: str, code: int) -> NoReturn:

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from pathlib import Path
 
 import click
 from rich.console import Console
@@ -33,23 +32,27 @@ def show_progress() -> Iterator[Watcher]:
         logger.removeHandler(handler)
 
 
-def show_result(metrics: dict[str, float], best_step: int, steps: int, model: Path) -> None:
+def show_result(metrics: dict[str, float], best_step: int, steps: int, model: str) -> None:
     click.echo(f"Best of {steps} steps: step {best_step}")
     for name, value in metrics.items():
         click.echo(f"  {name:<22}{value:.4f}")
     click.echo(f"Model: {model}")
 
 
-def show_dataset(dataset: Json) -> None:
-    for split, name in (("train", "Training"), ("validation", "Validation")):
-        rows, cut = dataset["rows"][split], dataset["truncated"][split]
-        click.echo(f"{name} rows: {rows:,} ({cut:,} cut to {dataset['maxLength']} tokens)")
-    labels = dataset["labels"]
-    click.echo(f"Classes: {len(labels):,}")
+def show_dataset(dataset: Json, cautions: list[str]) -> None:
+    click.echo(f"Training rows: {dataset['rows']['train']:,}")
+    click.echo(f"Validation rows: {dataset['rows']['validation']:,}")
+    if tokens := dataset.get("tokens"):
+        lengths = "median {median:,}, 95th percentile {p95:,}, longest {longest:,}".format_map(tokens)
+        click.echo(f"Tokens in a training row: {lengths} (the limit is {dataset['maxLength']:,})")
+    if labels := dataset.get("labels", {}):
+        click.echo(f"Classes: {len(labels):,}")
     for name in list(labels)[:CLASSES_SHOWN]:
         click.echo(f"  {labels[name]:>9,}  {name if name.isprintable() else ascii(name)}")
     if len(labels) > CLASSES_SHOWN:
         click.echo(f"  and {len(labels) - CLASSES_SHOWN:,} more, which --json lists")
+    for caution in cautions:
+        click.echo(caution)
     click.echo("Ready to train.")
 
 

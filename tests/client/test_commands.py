@@ -1,11 +1,9 @@
 """The commands, up to the point where Ray would start."""
 
 import json
-import os
+import shutil
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -13,7 +11,7 @@ import yaml
 from click.testing import CliRunner
 
 from finetune.cli import main
-from tests.samples import write_csv, write_manifest
+from tests.samples import sample_rows, task_changes, write_csv, write_manifest
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -27,15 +25,28 @@ def files_in(folder):
 
 
 def test_check_counts_rows_and_labels_and_writes_nothing(workspace):
-    write_csv(workspace / "dev.csv", [("apple " * 20, "fruit"), ("apple " * 14, "fruit")])
+    write_csv(
+        workspace / "dev.csv", [("apple " * 20, "fruit"), ("apple " * 14, "fruit"), sample_rows(100)[50]]
+    )
     manifest = write_manifest(workspace, training={"maxLength": 16})
     before = files_in(workspace)
 
     found = json.loads(finetune("check", manifest, "--json").stdout)
 
-    assert found["rows"] == {"train": 100, "validation": 2}
+    assert found["rows"] == {"train": 100, "validation": 3}
     assert found["labels"] == {"bird": 33, "fruit": 34, "tool": 33}
     assert found["truncated"] == {"train": 0, "validation": 1}
+    assert found["overlap"] == 1
+    lengths = sorted(len(text.split()) + 2 for text, _ in sample_rows(100))
+    assert found["tokens"] == {
+        "median": lengths[50],
+        "p95": lengths[95],
+        "longest": 13,
+        "total": sum(lengths),
+    }
+    shown = finetune("check", manifest).stdout
+    assert "Rows cut to 16 tokens (spec.training.maxLength): 1, or 1.0%." in shown
+    assert "Validation rows that are training rows too: 1." in shown
     assert files_in(workspace) == before
 
 
@@ -51,7 +62,7 @@ def test_without_validation_data_a_share_is_held_out(workspace):
     ("changes", "message"),
     [
         ({"data": {"train": "absent.csv"}}, "spec.data.train: cannot read"),
-        ({"data": {"validation": "model"}}, "spec.data.validation: cannot read"),
+        ({"data": {"validation": "model/model.safetensors"}}, "should end in one of .csv"),
         ({"data": {"train": "pvc://claim/a.csv"}}, "volume claim"),
         ({"data": {"columns": {"label": "class"}}}, "there is no column 'class' among: text, label"),
         ({"model": {"name": "./absent"}}, "spec.model.name: there is no folder"),
@@ -60,6 +71,12 @@ def test_without_validation_data_a_share_is_held_out(workspace):
         ({"output": "train.csv/runs"}, "output: cannot write to"),
         ({"training": {"maxLength": 65}}, "the model takes at most 64"),
         ({"training": {"epochs": -1}}, "spec.training.epochs"),
+        ({"data": {"train": "*.tsv"}}, "there is no such file"),
+        ({"data": {"encoding": "ansi-ish"}}, "spec.data.encoding: 'ansi-ish' is not known"),
+        ({"data": {"columns": {"text": 1}}}, "spec.data.columns.label: is required"),
+        ({"task": "causal-lm"}, "is a bert model, which cannot do causal-lm"),
+        ({"model": {"lora": {"targetModules": ["query", "vale"]}}}, "is named 'vale'. There are: dense, key"),
+        ({"publish": {"repo": "team/model"}}, "spec.publish: there is no HF_TOKEN"),
         ({"resumeFrom": "absent"}, "spec.resumeFrom"),
     ],
 )
@@ -74,6 +91,11 @@ def test_bad_input_gives_one_line_and_changes_nothing(workspace, command, change
     assert files_in(workspace) == before
 
 
+def test_a_header_alone_is_refused(workspace):
+    write_csv(workspace / "train.csv", [])
+    assert "train.csv: there are no rows" in finetune("check", write_manifest(workspace)).stderr
+
+
 def test_a_model_without_its_tokenizer_is_refused(workspace):
     for path in workspace.glob("model/tokenizer*"):
         path.unlink()
@@ -86,32 +108,22 @@ def test_a_folder_of_someone_elses_files_is_not_taken_for_a_run(workspace):
     assert "already holds model" in result.stderr
 
 
-def test_a_name_that_the_hub_does_not_know(workspace):
-    class Hub(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            self.send_response(401)  # what the Hub answers a visitor without a token
-            self.send_header("X-Error-Code", "RepoNotFound")
-            self.end_headers()
+@pytest.mark.parametrize("example", sorted(path.parent.name for path in EXAMPLES.glob("*/local.yaml")))
+def test_each_examples_data_fits_its_manifest(workspace, example):
+    job = yaml.safe_load((EXAMPLES / example / "local.yaml").read_text())
+    folder = (
+        shutil.copytree(EXAMPLES, workspace / "examples", ignore=shutil.ignore_patterns("runs")) / example
+    )
+    job["spec"]["model"]["name"] = task_changes(job["spec"]["task"], f"{workspace}/")["model"]["name"]
+    (folder / "local.yaml").write_text(yaml.safe_dump(job))
 
-    with HTTPServer(("127.0.0.1", 0), Hub) as hub:
-        threading.Thread(target=hub.serve_forever, daemon=True).start()
-        environment = {"HF_HUB_OFFLINE": "0", "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}"}
-        command = [
-            sys.executable,
-            "-m",
-            "finetune",
-            "run",
-            write_manifest(workspace, model={"name": "org/typo"}),
-        ]
-        done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
-        hub.shutdown()
+    found = json.loads(finetune("check", folder / "local.yaml", "--json").stdout)
 
-    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
-    assert "spec.model.name: org/typo" in done.stderr
-    assert "Check the spelling" in done.stderr
+    assert min(found["rows"].values()) > 0
+    assert found["skipped"] == {"train": 0, "validation": 0}
 
 
-@pytest.mark.parametrize("example", ["gpu.yaml", "support-intents/cluster.yaml"])
+@pytest.mark.parametrize("example", ["gpu-llm.yaml", "support-intents/cluster.yaml"])
 def test_render_prints_a_rayjob_without_loading_heavy_libraries(example):
     command = [sys.executable, "-X", "importtime", "-m", "finetune", "render", EXAMPLES / example]
     done = subprocess.run(command, capture_output=True, text=True, check=True)

@@ -16,7 +16,7 @@ DRY_RUN = ("apply", "--dry-run=server", "-o", "json", "-f")
 
 def test_kubectl_and_finetune_read_the_same_spec(tmp_path):
     texts = [manifest_text(section, text) for section, text, _, _ in ACCEPTED]
-    texts += [(EXAMPLES / name).read_text() for name in ("gpu.yaml", "support-intents/cluster.yaml")]
+    texts += [path.read_text() for path in EXAMPLES.glob("**/*.yaml") if path.name != "queue.yaml"]
     for text in texts:
         (tmp_path / "job.yaml").write_text(text)
         stored = json.loads(kubectl(*DRY_RUN, "-", stdin=text))
@@ -27,7 +27,7 @@ def test_kubectl_refuses_what_finetune_refuses():
     for section, text, _ in REFUSED:
         done = kubectl(*DRY_RUN, "-", stdin=manifest_text(section, text), check=False)
         assert done.returncode != 0, text
-        assert f"spec.{section}" in done.stderr
+        assert f"spec.{section}" in done.stderr or f": {section}." in done.stderr
 
 
 def test_the_example_queue_is_valid():

@@ -16,7 +16,7 @@ def test_an_epoch_has_every_row_once_however_it_is_divided(
         row
         for step in range(epoch * order.steps_per_epoch, (epoch + 1) * order.steps_per_epoch)
         for rank in range(workers)
-        for piece in pieces(Group(rank, workers, None).share_of(order.batch(step)), micro_batch_size)
+        for piece in pieces(Group(rank, workers, None).share_of(order.batch(step), rank), micro_batch_size)
         for row in piece
     ]
     assert sorted(seen) == list(range(rows))

@@ -1,5 +1,10 @@
+import bz2
+import gzip
+import io
 import json
+import zipfile
 
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -7,8 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from finetune_api.reasons import JobError
-from finetune_workloads.data.classes import class_names, numbered
-from finetune_workloads.data.tables import read_table
+from finetune_api.spec import Data
+from finetune_workloads.data.columns import MAX_ROW_LENGTH
+from finetune_workloads.data.sources import Source
+from finetune_workloads.data.tables import Omissions, read_tables, read_texts
+from finetune_workloads.storage import place_at
 from tests.samples import write_csv
 
 NAMED = {"text": "text", "label": "label"}
@@ -17,17 +25,41 @@ ROWS = [("Hello, world", "no"), ("NA", "007"), ("#1 fan's café", "null")]
 CLEAN = 'text,label\n"Hello, world",no\nNA,007\n#1 fan\'s café,null\n'
 
 
+AS_OBJECTS = [{"text": text, "label": label} for text, label in ROWS]
+
+
 @pytest.fixture
 def read(tmp_path):
-    def read(content, name="rows.csv", wanted=NAMED):
+    def read(content, name="rows.csv", wanted=NAMED, **settings):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return pairs(read_table(tmp_path / name, wanted))
+        return pairs(tmp_path / name, wanted, **settings)
 
     return read
 
 
-def pairs(table):
-    return list(zip(table["text"].to_pylist(), table["label"].to_pylist(), strict=True))
+def pairs(path, wanted=NAMED, omissions=None, **settings):
+    source, data = Source("train", place_at(path), path.parent), Data(train="rows", **settings)
+    return [
+        (row["text"], row["label"]) for row in read_tables(source, data, [wanted], omissions or Omissions())
+    ]
+
+
+def workbook(**sheets):
+    book, content = openpyxl.Workbook(), io.BytesIO()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(content)
+    return content.getvalue()
+
+
+def archive(files):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as zipped:
+        for name, text in files.items():
+            zipped.writestr(name, text)
+    return content.getvalue()
 
 
 @pytest.mark.parametrize(
@@ -48,14 +80,85 @@ def pairs(table):
         ("text;label\nHello, world;no\nNA;007\n#1 fan's café;null\n", "rows.csv"),
         ("id\tlabel\ttext\n1\tno\tHello, world\n2\t007\tNA\n3\tnull\t#1 fan's café\n", "rows.tsv"),
         ("\ufeff" + "\r\n\r\n".join(json.dumps({"text": t, "label": c}) for t, c in ROWS), "rows.jsonl"),
+        (json.dumps(AS_OBJECTS, indent=2), "rows.json"),
+        (json.dumps(AS_OBJECTS), "rows.jsonl"),
+        ("\n".join(map(json.dumps, AS_OBJECTS)), "rows.json"),
+        (gzip.compress(CLEAN.encode()), "rows.csv.gz"),
+        (bz2.compress(CLEAN.encode()), "rows.csv.bz2"),
+        (pa.compress(CLEAN.encode(), "zstd", asbytes=True), "rows.CSV.zst"),
+        (archive({"rows/a.csv": CLEAN, "__MACOSX/rows/._a.csv": "\0"}), "rows.zip"),
+        (
+            workbook(
+                notes=[["Hello"]],
+                rows=[["Tickets"], [], [None, "Text", "label "], *([None, *row] for row in ROWS)],
+            ),
+            "rows.xlsx",
+        ),
     ],
-    ids=range(15),
+    ids=range(23),
 )
 def test_files_as_people_save_them(read, content, name):
     assert read(content, name) == ROWS
 
 
+@pytest.mark.parametrize("encoding", ["windows-1252", "utf-16"])
+def test_another_encoding_is_refused_until_it_is_named(read, encoding):
+    with pytest.raises(JobError, match=r"is not utf-8 near .* Set spec\.data\.encoding"):
+        read(CLEAN.encode(encoding))
+    assert read(CLEAN.encode(encoding), encoding=encoding) == ROWS
+
+
+def test_of_two_sheets_one_must_be_chosen(read):
+    content = workbook(a=[["text", "label"], [1.5, 7]], b=[["text", "label"], ["x", True]])
+    with pytest.raises(JobError, match=r"Set spec\.data\.sheet"):
+        read(content, "rows.xlsx")
+    assert read(content, "rows.xlsx", sheet="a") == [("1.5", "7")]
+    assert read(content, "rows.xlsx", sheet="b") == [("x", "TRUE")]
+
+
+def test_folders_and_patterns_are_read_in_order_and_other_files_counted(tmp_path):
+    folder = tmp_path / "rows [1]"
+    (folder / "more/.ipynb_checkpoints").mkdir(parents=True)
+    for name, rows in (("b.csv", ROWS[1:2]), ("a.csv", ROWS[:1]), ("more/c.csv", ROWS[2:])):
+        write_csv(folder / name, rows)
+    write_csv(folder / "more/.ipynb_checkpoints/c.csv", ROWS)
+    (folder / "notes.md").touch()
+    omissions = Omissions()
+
+    assert pairs(folder, omissions=omissions) == pairs(folder / "**/*.csv") == ROWS
+    assert omissions.files == [f"{folder}/notes.md"]
+    assert pairs(folder / "*.csv") == ROWS[:2]
+
+
+def test_running_text_keeps_its_lines_and_empty_documents_are_counted(tmp_path):
+    text = " = Title = \n \nOne line\x85 of many.\n" * 5000
+    (tmp_path / "a.txt").write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
+    (tmp_path / "b.jsonl").write_text('{"text": " "}\n{"text": "last"}\n{"text": null}')
+    omissions = Omissions()
+
+    rows = list(
+        read_texts(
+            Source("train", place_at(tmp_path), tmp_path), Data(train="."), {"text": "text"}, omissions
+        )
+    )
+
+    assert len(rows) == 3
+    assert "".join(row["text"] for row in rows) == text + "last"
+    assert omissions.empty_rows == 2
+
+
+def test_a_hub_data_sets_class_numbers_become_its_names(tmp_path):
+    features = json.dumps({"info": {"features": {"label": {"names": ["neg", "pos"], "_type": "ClassLabel"}}}})
+    table = pa.table({"text": ["a", "b", "c"], "label": [1, 0, -1]}, metadata={"huggingface": features})
+    pq.write_table(table[:2], tmp_path / "rows.parquet")
+    assert pairs(tmp_path / "rows.parquet") == [("a", "pos"), ("b", "neg")]
+    pq.write_table(table, tmp_path / "rows.parquet")
+    with pytest.raises(JobError, match="row 3: column 'label' is empty"):
+        pairs(tmp_path / "rows.parquet")
+
+
 def test_quotes_in_a_tsv(read):
+    assert read('text\tlabel\n"open\ta\nshut"\tb\n', "rows.tsv") == [('"open', "a"), ('shut"', "b")]
     assert read('text\tlabel\n"Hi" he said\ta\n"open\tb\n', "bare.tsv") == [
         ('"Hi" he said', "a"),
         ('"open', "b"),
@@ -80,7 +183,7 @@ def test_numbers_and_booleans_are_read_as_written(read, tmp_path):
     pq.write_table(
         pa.table({"text": ["a", "b"], "label": [1.0, 0.0], "other": [[1], [2]]}), tmp_path / "rows.parquet"
     )
-    assert pairs(read_table(tmp_path / "rows.parquet", NAMED)) == [("a", "1"), ("b", "0")]
+    assert pairs(tmp_path / "rows.parquet") == [("a", "1"), ("b", "0")]
 
 
 cells = st.text("ab ,;\t|\"'#\\\né\x85", min_size=1, max_size=12).filter(str.strip)
@@ -90,7 +193,7 @@ cells = st.text("ab ,;\t|\"'#\\\né\x85", min_size=1, max_size=12).filter(str.st
 def test_whatever_a_csv_writer_writes_is_read_back(tmp_path_factory, rows):
     path = tmp_path_factory.getbasetemp() / "written.csv"
     write_csv(path, rows)
-    assert [(a.lstrip(" "), b.lstrip(" ")) for a, b in pairs(read_table(path, NAMED))] == [
+    assert [(a.lstrip(" "), b.lstrip(" ")) for a, b in pairs(path)] == [
         (a.lstrip(" "), b.lstrip(" ")) for a, b in rows
     ]
 
@@ -99,13 +202,10 @@ def test_whatever_a_csv_writer_writes_is_read_back(tmp_path_factory, rows):
     ("content", "name", "message"),
     [
         ("", "rows.csv", "there are no rows"),
-        ("text,label\n", "rows.csv", "there are no rows"),
         ("text,label\na,b\nc, d,e\n", "rows.csv", "row 3: there are more than 2 cells"),
         ("text,label\na,b\nc\n", "rows.csv", "row 3: column 'label' is empty"),
         ("text,label\n ,b\n", "rows.csv", "row 2: column 'text' is empty"),
         ('text,label\n"open,b\nc,d\n', "rows.csv", "row 2: a quote is never closed"),
-        (b"text,label\ncaf\xe9,b\n", "rows.csv", "not UTF-8"),
-        ("text,label\na,b\n".encode("utf-16"), "rows.csv", "not UTF-8"),
         ("text,label\na,b\ntext,label\n", "rows.csv", "row 3: the header stands here again"),
         ("text,label,label\na,b,c\n", "rows.csv", "2 columns are named 'label'"),
         ("a,b\nc,d\n", "rows.csv", "or to a number if the file has no header"),
@@ -114,57 +214,21 @@ def test_whatever_a_csv_writer_writes_is_read_back(tmp_path_factory, rows):
             "rows.jsonl",
             "row 2: each line should be one whole JSON",
         ),
-        ('[{"text": "a", "label": "b"}]', "rows.jsonl", "row 1: each line should be one whole JSON"),
+        ('[{"text": "a", "label": "b"},]', "rows.json", "not one valid JSON array"),
+        ('[["a", "b"]]', "rows.json", "row 1: should be a JSON object"),
+        (gzip.compress(CLEAN.encode() + b"a,b\n" * 9999)[:-20], "rows.csv.gz", "is damaged"),
+        (pa.compress(CLEAN.encode(), "zstd", asbytes=True)[:-5], "rows.csv.zst", "is damaged"),
+        (CLEAN, "rows.xlsx", "not a readable workbook"),
+        (CLEAN, "rows.zip", "not a readable zip"),
+        ("{" + " " * MAX_ROW_LENGTH, "rows.jsonl", "line 1 is over 10,000,000 characters"),
         ('{"text": "a", "label": "b"}\n{"text": "a"}', "rows.jsonl", "row 2: there is no column 'label'"),
         ('{"text": "a", "label": ["b"]}', "rows.jsonl", "one text or number"),
         ('{"text": "a", "label": NaN}', "rows.jsonl", "column 'label' is empty"),
-        ('{"text": "\\ud83d", "label": "b"}', "rows.jsonl", "surrogate"),
         ("text,label\n", "rows.parquet", "not a readable Parquet file"),
         ("text,label\n", "rows.txt", "should end in one of"),
     ],
-    ids=range(19),
+    ids=range(21),
 )
 def test_what_cannot_be_read_for_sure_is_refused(read, content, name, message):
     with pytest.raises(JobError, match=message):
         read(content, name)
-
-
-def labelled(*labels):
-    return pa.table({"label": labels, "row": range(1, len(labels) + 1)})
-
-
-def test_numeric_labels_keep_their_order():
-    rows = labelled("10", "2", " 2 ", "-1", "other", "10")
-    names = class_names("rows.csv", rows, "label")
-    assert names == ["-1", "2", "10", "other"]
-    assert numbered("rows.csv", rows, names)["label"].to_pylist() == [2, 1, 1, 0, 3, 2]
-
-
-@pytest.mark.parametrize(
-    ("labels", "column", "message"),
-    [
-        (["a", "a"], "label", "nothing to learn"),
-        (["a", "b", "c"], "label", "no two rows have the same label"),
-        (["spam", "ham", "spam", "Spam"], "label", "row 4: the label 'Spam' is spelt 'spam' in row 1"),
-        (["spam", "ham", "spam", "spam."], "label", "'spam.' is spelt 'spam'"),
-        (["1", "0", "1", "1.0"], "label", "'1.0' is spelt '1'"),
-        (["label", "a", "b", "a", "b"], 2, "looks like a header"),
-        ([str(n) for n in range(10_001)] * 2, "label", "over the limit of 10,000"),
-    ],
-    ids=range(7),
-)
-def test_doubtful_labels_are_refused(labels, column, message):
-    with pytest.raises(JobError, match=message):
-        class_names("rows.csv", labelled(*labels), column)
-
-
-def test_two_encodings_of_an_accent_are_one_label():
-    assert class_names("rows.csv", labelled("caf\u00e9", "cafe\u0301", "tea"), "label") == [
-        "caf\u00e9",
-        "tea",
-    ]
-
-
-def test_a_class_that_only_validation_has_is_named():
-    with pytest.raises(JobError, match="row 2: the label 'c' is in no training row"):
-        numbered("dev.csv", labelled("a", "c"), ["a", "b"])

@@ -2,6 +2,8 @@
 
 import multiprocessing
 import os
+import signal
+import tempfile
 from pathlib import Path
 
 import safetensors.torch
@@ -14,15 +16,24 @@ from finetune_workloads.engine.group import Group
 from finetune_workloads.engine.loop import Loop
 from finetune_workloads.inputs import Inputs
 from finetune_workloads.runs.folder import RunFolder
-from tests.samples import manifest
+from finetune_workloads.storage import place_at
+from tests.samples import manifest, merged, task_changes
 
 ALONE = Group(0, 1, torch.device("cpu"))
 
 
+def inputs_for(workspace, task="text-classification", **changes):
+    def locate(location):
+        return place_at(location if "://" in location else workspace / location)
+
+    spec = parse_job(manifest(**merged(task_changes(task), changes, keep_none=True))).spec
+    return Inputs(spec, locate, Path(tempfile.mkdtemp(dir=workspace.parent)))
+
+
 def plan_for(workspace, run="run", attempt=1, resume_from=None, **changes):
-    inputs = Inputs(parse_job(manifest(**changes)).spec, workspace.joinpath)
-    source = RunFolder(workspace / resume_from) if resume_from else None
-    return make_plan(inputs, RunFolder(workspace / run), attempt, source, None)
+    inputs = inputs_for(workspace, **changes)
+    source = RunFolder(inputs.locate(resume_from)) if resume_from else None
+    return make_plan(inputs, RunFolder(inputs.locate(run)), attempt, source, None)
 
 
 def train(plan, stop_after=None, group=ALONE):
@@ -40,10 +51,31 @@ def model_bytes(workspace, run="run"):
     return (workspace / run / "model/model.safetensors").read_bytes()
 
 
+def _processes():
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__, "peft", "sklearn.metrics", "torch.distributed.fsdp"])
+    return context
+
+
+def train_until_killed(plan, step):
+    """In a process that gets SIGKILL as soon as that step is saved."""
+    process = _processes().Process(target=_train_until_killed, args=(plan, step))
+    process.start()
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
+
+
+def _train_until_killed(plan, step):
+    def notify(event):
+        if event.kind == "saved" and event.checkpoint.step == step:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    Loop(plan, ALONE, notify, lambda: False).run()
+
+
 def on_ranks(size, scratch, work, *arguments):
     """Returns what `work(group, *arguments)` gives on each rank."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__])
+    context = _processes()
     store = Path(scratch) / f"store-{len(list(Path(scratch).glob('store-*')))}-{size}-{work.__name__}"
     with context.Pool(size, maxtasksperchild=1) as pool:
         return pool.starmap(
@@ -67,10 +99,10 @@ def train_on_rank(group, plan, stop_after=None):
 
 
 def train_with_little_memory_on_one_rank(group, plan):
-    from finetune_workloads.tasks import text_classification
+    from finetune_workloads.tasks import classifier
 
     if group.rank == 1:
-        text_classification._logits = limited_to(3, text_classification._logits)
+        classifier._logits = limited_to(3, classifier._logits)
     return train(plan, group=group)
 
 

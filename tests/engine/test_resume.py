@@ -7,7 +7,7 @@ import pytest
 
 from finetune_api.reasons import JobError, Reason
 from finetune_workloads.engine import saving
-from finetune_workloads.runs import sealed
+from finetune_workloads.storage.local import LocalPlace
 from tests.engine.runs import model_bytes, on_ranks, plan_for, train, train_on_rank, weights
 from tests.engine.test_training import EXACT, assert_same_model
 from tests.samples import sample_rows, write_csv, write_model
@@ -163,6 +163,13 @@ def test_a_run_with_other_settings_or_data_is_not_continued(workspace):
         plan_for(workspace, resume_from="other")
 
 
+def test_a_model_folder_that_has_changed_is_not_resumed_from(workspace):
+    train(plan_for(workspace), stop_after=3)
+    write_model(workspace / "model", dtype="bfloat16")
+    with pytest.raises(JobError, match="has changed since the run began"):
+        plan_for(workspace, attempt=2)
+
+
 def test_storage_that_cannot_be_read_is_not_taken_for_empty(workspace):
     train(plan_for(workspace), stop_after=3)
     (workspace / "run/checkpoints").rename(workspace / "elsewhere")
@@ -180,15 +187,15 @@ def test_a_newer_format_is_refused(workspace):
 
 
 def fail_writes(monkeypatch, numbers, code):
-    calls, write_file = iter(range(10**9)), sealed.write_file
+    calls, write = iter(range(10**9)), LocalPlace.write
 
-    def failing(path, content):
-        write_file(path, content[:10])
-        if next(calls) in numbers:
+    def failing(file, content):
+        write(file, content[:10])
+        if file.name.endswith(".safetensors") and next(calls) in numbers:
             raise OSError(code, os.strerror(code))
-        write_file(path, content)
+        write(file, content)
 
-    monkeypatch.setattr(sealed, "write_file", failing)
+    monkeypatch.setattr(LocalPlace, "write", failing)
 
 
 def test_storage_that_fails_for_a_while_costs_nothing(workspace, unbroken, monkeypatch):

@@ -8,7 +8,7 @@ from sklearn.metrics import accuracy_score, f1_score, matthews_corrcoef
 from finetune_api.reasons import JobError, Reason
 from finetune_workloads.data.order import Order
 from finetune_workloads.events import Advanced
-from finetune_workloads.tasks import text_classification
+from finetune_workloads.tasks import classifier
 from tests.engine.runs import (
     limited_to,
     on_ranks,
@@ -31,7 +31,7 @@ def no_dropout(workspace):
 
 def assert_same_model(ours, theirs):
     # A key's bias has no true gradient, so Adam moves it by rounding noise alone.
-    comparable = [name for name in theirs if not name.endswith("key.bias")]
+    comparable = [name for name in theirs if not name.endswith(("key.bias", "c_attn.bias"))]
     torch.testing.assert_close(
         [ours[n] for n in comparable], [theirs[n] for n in comparable], atol=2e-5, rtol=0
     )
@@ -88,7 +88,7 @@ def test_out_of_memory_on_one_rank_splits_the_batch_on_all(no_dropout, tmp_path)
 
 
 def test_a_row_that_fits_no_gpu_fails_for_good(workspace, monkeypatch):
-    monkeypatch.setattr(text_classification, "_logits", limited_to(0, None))
+    monkeypatch.setattr(classifier, "_logits", limited_to(0, None))
     with pytest.raises(JobError) as failure:
         train(plan_for(workspace))
     assert failure.value.reason == Reason.OUT_OF_GPU_MEMORY
@@ -139,6 +139,20 @@ def test_the_best_model_is_exported_not_the_last(workspace):
     torch.testing.assert_close(weights(workspace), saved, atol=0, rtol=0)
 
 
+@pytest.mark.parametrize("stop_after", [None, 19, 27])
+def test_it_stops_early_at_the_same_step_however_it_was_interrupted(workspace, stop_after):
+    write_csv(
+        workspace / "dev.csv",
+        [(text, "bird" if label == "fruit" else "fruit") for text, label in sample_rows(31)],
+    )
+    training = {"epochs": 50, "bestBy": "loss", "earlyStoppingPatience": 2, "warmupRatio": 0}
+    train(plan_for(workspace, training=training), stop_after)
+
+    trained, _ = train(plan_for(workspace, attempt=2, training=training))
+
+    assert (trained.best.step, trained.steps, trained.stopped_early) == (7, 21, True)
+
+
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_pairs_with_numeric_labels_are_learnt_in_mixed_precision(workspace, precision):
     numbers = {"fruit": 2, "tool": 10, "bird": 0}
@@ -161,9 +175,9 @@ def test_pairs_with_numeric_labels_are_learnt_in_mixed_precision(workspace, prec
 
 
 def test_a_loss_that_is_not_finite_never_replaces_a_good_checkpoint(workspace, monkeypatch):
-    calls, loss = iter(range(1, 99)), text_classification.loss
+    calls, loss = iter(range(1, 99)), classifier.Classifier.loss
     monkeypatch.setattr(
-        text_classification, "loss", lambda *a: loss(*a) * (torch.nan if next(calls) == 5 else 1)
+        classifier.Classifier, "loss", lambda *a: loss(*a) * (torch.nan if next(calls) == 5 else 1)
     )
 
     with pytest.raises(JobError, match="by step 5") as failure:

@@ -8,7 +8,7 @@ from finetune_api.job import Metadata
 from finetune_api.locations import DNS_NAME
 from finetune_api.pod import Assignment
 from finetune_operator.render.names import child_name, job_labels
-from finetune_operator.render.pod import assignment_for
+from finetune_operator.render.pod import assignment_for, pod_spec
 from finetune_operator.render.rayjob import render_rayjob
 from tests.operator.builders import SETTINGS, job
 
@@ -48,6 +48,13 @@ def test_the_least_job_is_one_cpu_pod_that_waits_for_kueue():
     assert rayjob["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "default"
     assert "workerGroupSpecs" not in rayjob["spec"]["rayClusterSpec"]
     assert "nvidia" not in json.dumps(rayjob)
+
+
+def test_with_its_output_in_a_bucket_no_claim_is_writable():
+    in_bucket = job(output="gs://models/runs", model={"tokenizer": "pvc://words/bert"})
+    pod = pod_spec(assignment_for(in_bucket, SETTINGS), SETTINGS, {})
+    claims = [volume["persistentVolumeClaim"] for volume in pod["volumes"][1:]]
+    assert claims == [{"claimName": "data", "readOnly": True}, {"claimName": "words", "readOnly": True}]
 
 
 def test_only_the_outputs_claim_is_writable():

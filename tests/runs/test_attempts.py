@@ -11,12 +11,13 @@ from finetune_workloads.driver.outcomes import recorded_report
 from finetune_workloads.notice import Notice
 from finetune_workloads.pod.train import await_predecessor
 from finetune_workloads.runs.folder import RunFolder
+from finetune_workloads.storage import place_at
 
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setattr(journal_module, "WRITE_SECONDS", 0)
-    return RunFolder(tmp_path)
+    return RunFolder(place_at(tmp_path))
 
 
 def attempt(folder, steps, end=None):
@@ -76,7 +77,7 @@ def test_an_error_that_will_recur_ends_the_job_at_once(folder):
 @pytest.mark.parametrize("torn", ["001-a.json", "001-b.json"])
 def test_a_torn_record_does_not_lose_the_attempt(folder, torn):
     attempt(folder, [0, 5, 9])
-    os.truncate(folder.attempts.path / torn, 20)
+    os.truncate(folder.attempts.place.path / torn, 20)
     assert attempt(folder, [0]).retries == 1
 
 

@@ -1,7 +1,7 @@
 """What the driver tells the workers at the start, and what they tell it from then on."""
 
 from collections.abc import Callable
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -10,18 +10,20 @@ from finetune_api.base import Model
 from finetune_api.reasons import Reason
 from finetune_api.spec import Spec
 from finetune_api.status import Progress, SavedCheckpoint
+from finetune_workloads.models.files import ModelFiles
 from finetune_workloads.runs.checkpoints import Best, Checkpoint
-from finetune_workloads.runs.encoded import Dataset
+from finetune_workloads.runs.encoded import Encoded
+from finetune_workloads.storage import Place
 
 
-class Plan(Model):
+@dataclass(frozen=True)
+class Plan:
     spec: Spec
     attempt: int
-    run_folder: Path
-    fingerprint: str
-    model_folder: Path | None
-    rows_folder: Path
-    dataset: Dataset
+    run_folder: Place
+    model: ModelFiles
+    rows_folder: Place
+    encoded: Encoded
     checkpoint: Checkpoint | None
 
 
@@ -53,6 +55,7 @@ class Noticed(Model):
 class Trained(Model):
     kind: Literal["trained"] = "trained"
     steps: int
+    stopped_early: bool
     best: Best
 
 

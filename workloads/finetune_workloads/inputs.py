@@ -1,71 +1,58 @@
 """The files and folders that a spec points at, as this machine sees them."""
 
-import errno
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from finetune_api.locations import claim_of
-from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import Spec
-from finetune_workloads.runs.sealed import sha256_of
-
-Locate = Callable[[str], Path]
-
-_WEIGHT_FILES = (".safetensors", ".bin")
-_USERS_MISTAKES = (errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.EACCES, errno.ENAMETOOLONG)
+from finetune_workloads.data.images import holds_images, read_images
+from finetune_workloads.data.sources import Source
+from finetune_workloads.data.tables import Omissions
+from finetune_workloads.models.files import ModelFiles, find_model
+from finetune_workloads.storage import Place
 
 
 @dataclass(frozen=True)
 class Inputs:
     spec: Spec
-    locate: Locate
+    locate: Callable[[str], Place]
+    scratch: Path
+    """For copies and unfinished work. Whoever made it removes it."""
 
-    @property
-    def train(self) -> Path:
-        return self.locate(self.spec.data.train)
+    @cached_property
+    def sources(self) -> list[Source]:
+        """The training data, then the validation data if there is any."""
+        locations = {"train": self.spec.data.train, "validation": self.spec.data.validation}
+        return [Source(split, self.locate(at), self.scratch) for split, at in locations.items() if at]
 
-    @property
-    def validation(self) -> Path | None:
-        return self.locate(self.spec.data.validation) if self.spec.data.validation else None
+    @cached_property
+    def model(self) -> ModelFiles:
+        model = self.spec.model
+        return self._find("spec.model.name", model.name, needs_weights=not model.from_scratch)
 
-    def model_folder(self) -> Path | None:
-        """None if the model's name is one on the Hub."""
-        name = self.spec.model.name
-        folder = self.locate(name)
-        if folder.is_dir():
-            return folder
-        if claim_of(name) or name.startswith((".", "/", "~")):
-            raise JobError(Reason.BAD_MODEL, f"spec.model.name: there is no folder {folder}. Check the path.")
-        return None
+    @cached_property
+    def tokenizer(self) -> ModelFiles | None:
+        name = self.spec.model.tokenizer
+        return self._find("spec.model.tokenizer", name, needs_weights=False) if name else None
 
     @cached_property
     def checksums(self) -> dict[str, str]:
         """What each field points at now, to tell a run's own data from other data of the same name."""
-        found = {}
-        for field, path in (("data.train", self.train), ("data.validation", self.validation)):
-            if path:
-                found[field] = _checksum(path, field, Reason.BAD_DATA)
-        if folder := self.model_folder():
-            weights = sorted(path for path in folder.iterdir() if path.suffix in _WEIGHT_FILES)
-            if not weights:
-                problem = f"{folder} holds no weights. Give a folder written by save_pretrained."
-                raise JobError(Reason.BAD_MODEL, f"spec.model.name: {problem}")
-            parts = [
-                _checksum(path, "model.name", Reason.BAD_MODEL) for path in [folder / "config.json", *weights]
-            ]
-            found["model.name"] = hashlib.sha256("".join(parts).encode()).hexdigest()
-        return found
+        found = {source.field: self._checksum(source) for source in self.sources}
+        found |= {
+            files.field: files.checksum for files in (self.model, self.tokenizer) if files and files.checksum
+        }
+        return {field.removeprefix("spec."): checksum for field, checksum in found.items()}
 
+    def _find(self, field: str, name: str, needs_weights: bool) -> ModelFiles:
+        return find_model(field, name, self.locate(name), self.scratch, needs_weights)
 
-def _checksum(path: Path, field: str, reason: Reason) -> str:
-    try:
-        return sha256_of(path)
-    except OSError as error:
-        if error.errno not in _USERS_MISTAKES:
-            raise
-        raise JobError(
-            reason, f"spec.{field}: cannot read {path}: {error.strerror}. Check the path."
-        ) from error
+    def _checksum(self, source: Source) -> str:
+        if self.spec.task != "image-classification" or holds_images(source):
+            return source.checksum
+        digest = hashlib.sha256(source.checksum.encode())
+        for row in read_images(source, self.spec.data, Omissions()):  # a table may only name its images
+            digest.update(row["image"])
+        return digest.hexdigest()

@@ -4,7 +4,7 @@ import hashlib
 
 from finetune_api.base import Json
 from finetune_api.job import API_VERSION, KIND, FineTuneJob
-from finetune_api.locations import claim_of
+from finetune_api.locations import is_address
 from finetune_api.reasons import JobError, Reason
 from finetune_operator.settings import Settings
 
@@ -49,11 +49,11 @@ def run_folder(job: FineTuneJob, settings: Settings) -> str:
     if job.status.run_folder:  # it stays, should the default output change
         return job.status.run_folder
     output = job.spec.output or settings.default_output
-    if output is None or claim_of(output) is None:
+    if output is None or not is_address(output):
         raise JobError(
             Reason.INVALID_SPEC,
             "spec.output: on a cluster the model must go to storage that outlives the pods."
-            " Set it to pvc://claim/path.",
+            " Set it to gs://bucket/path, s3://bucket/path or pvc://claim/path.",
         )
     metadata = job.metadata
     return f"{output.rstrip('/')}/{metadata.namespace}/{metadata.name[:200]}-{metadata.uid[:8]}"

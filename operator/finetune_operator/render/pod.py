@@ -2,7 +2,7 @@
 
 from finetune_api.base import Json
 from finetune_api.job import FineTuneJob
-from finetune_api.locations import CLAIM_MOUNTS, claim_of
+from finetune_api.locations import CLAIM_MOUNTS, claim_of, is_address
 from finetune_api.pod import ASSIGNMENT_VARIABLE, REPORT_TOKEN_FILE, Assignment
 from finetune_api.reasons import JobError, Reason
 from finetune_operator.render.names import run_folder
@@ -16,18 +16,18 @@ def assignment_for(job: FineTuneJob, settings: Settings, resume_from: str | None
     """`resume_from` is the run folder of the job that spec.resumeFrom names, if it names one."""
     spec = job.spec
     for field, location in (("train", spec.data.train), ("validation", spec.data.validation)):
-        if location and not claim_of(location) and not location.startswith("/"):
+        if location and not is_address(location) and not location.startswith("/"):
             raise JobError(
                 Reason.INVALID_SPEC,
                 f"spec.data.{field}: pods cannot see {location}."
-                " Copy the file to a volume claim and write pvc://claim/path.",
+                " Copy it to a bucket or a volume claim, and write gs://, s3:// or pvc://claim/path.",
             )
     resume_from = resume_from or spec.resume_from
-    if resume_from and not claim_of(resume_from):
+    if resume_from and not is_address(resume_from):
         raise JobError(
             Reason.INVALID_SPEC,
             f"spec.resumeFrom: no FineTuneJob {resume_from} with a run folder is in this namespace."
-            " Give the run folder itself, as pvc://claim/path.",
+            " Give the run folder itself, as its status.runFolder gave it.",
         )
     return Assignment(
         spec=spec,
@@ -39,11 +39,11 @@ def assignment_for(job: FineTuneJob, settings: Settings, resume_from: str | None
 
 
 def claims_of(assignment: Assignment) -> list[str]:
-    """The output's claim comes first."""
     spec = assignment.spec
     locations = [
         assignment.run_folder,
         spec.model.name,
+        spec.model.tokenizer,
         spec.data.train,
         spec.data.validation,
         assignment.resume_from,
@@ -60,10 +60,11 @@ def pod_spec(assignment: Assignment, settings: Settings, container: Json) -> Jso
     volumes: list[Json] = [{"name": "report-token", "projected": {"sources": [token]}}]
     mounts: list[Json] = [{"name": "report-token", "mountPath": token_folder, "readOnly": True}]
     for number, claim in enumerate(claims_of(assignment)):
-        source = {"claimName": claim, "readOnly": number > 0}
+        read_only = claim != claim_of(assignment.run_folder)
+        source = {"claimName": claim, "readOnly": read_only}
         volumes.append({"name": f"claim-{number}", "persistentVolumeClaim": source})
         mounts.append(
-            {"name": f"claim-{number}", "mountPath": f"{CLAIM_MOUNTS}/{claim}", "readOnly": number > 0}
+            {"name": f"claim-{number}", "mountPath": f"{CLAIM_MOUNTS}/{claim}", "readOnly": read_only}
         )
 
     # Kubernetes expands $(NAME) and $$ in a variable's value. JSON has another spelling for the dollar.

@@ -2,70 +2,91 @@
 
 import re
 import unicodedata
-from pathlib import Path
+from collections import Counter
+from dataclasses import dataclass, field
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from finetune_workloads.data.columns import ROW, bad_data
+from finetune_api.spec import Data
+from finetune_workloads.data.columns import bad_data
 
 MAX_CLASSES = 10_000
 
+_REMEDY = "Check that spec.data.columns.label names the column of classes."
 
-def class_names(path: Path, rows: pa.Table, column: str | int) -> list[str]:
-    """The training file's labels: whole numbers by value, then names by alphabet."""
-    labels = _labels(rows)
-    counts = {entry["values"]: entry["counts"] for entry in pc.value_counts(labels).to_pylist()}
 
-    def row_of(name: str) -> int:
-        return int(rows[ROW][pc.index(labels, name).as_py()].as_py())
+@dataclass
+class LabelTally:
+    """The labels of a source, as they were written."""
 
-    remedy = "Check that spec.data.columns.label names the column of classes."
-    if len(counts) < 2:
+    counts: Counter[str] = field(default_factory=Counter)
+    first_seen: dict[str, str] = field(default_factory=dict)
+
+    def add(self, written: str, where: str) -> str:
+        """Returns the label without the differences that nobody can see."""
+        label = unicodedata.normalize("NFC", written.strip())
+        self.counts[label] += 1
+        self.first_seen.setdefault(label, where)
+        if len(self.counts) > MAX_CLASSES:
+            raise bad_data(
+                where, f"there are more different labels than the limit of {MAX_CLASSES:,}. {_REMEDY}"
+            )
+        return label
+
+
+@dataclass(frozen=True)
+class Classes:
+    names: list[str]
+    """Whole numbers by value, then names by alphabet."""
+    numbers: dict[str, int]
+    """The class of every spelling."""
+
+
+def classes_of(source: str, train: LabelTally, validation: LabelTally, data: Data) -> Classes:
+    _require_plausible(source, train, by_number=isinstance(data.columns.label, int))
+    kinds: dict[str, list[str]] = {}
+    for label, _ in train.counts.most_common():
+        kinds.setdefault(_plainly(label), []).append(label)
+    class_of = {}
+    for commonest, *others in kinds.values():
+        if others and data.similar_labels == "refuse":
+            raise bad_data(
+                train.first_seen[others[0]],
+                f"the label {others[0]!r} is spelt {commonest!r} in {train.first_seen[commonest]}."
+                " Set spec.data.similarLabels to merge if they are one class, or to keep if they are two.",
+            )
+        for label in (commonest, *others):
+            class_of[label] = label if data.similar_labels == "keep" else commonest
+    for label, where in validation.first_seen.items():
+        if label not in class_of:
+            alike = {class_of[other] for other in kinds.get(_plainly(label), [])}
+            if len(alike) != 1 or data.similar_labels == "keep":
+                raise bad_data(
+                    where, f"the label {label!r} is in no training row. Add rows for it, or correct it."
+                )
+            class_of[label] = alike.pop()
+
+    names = sorted(set(class_of.values()), key=_sort_key)
+    if len(names) < 2:
         raise bad_data(
-            path, f"every row has the label {labels[0].as_py()!r}, so there is nothing to learn. {remedy}"
+            source, f"every row has the label {names[0]!r}, so there is nothing to learn. {_REMEDY}"
         )
-    if len(counts) > MAX_CLASSES:
-        raise bad_data(
-            path, f"there are {len(counts):,} different labels, over the limit of {MAX_CLASSES:,}. {remedy}"
-        )
-    if len(counts) == rows.num_rows:
-        raise bad_data(path, f"no two rows have the same label. {remedy}")
-    first = labels[0].as_py()
-    if isinstance(column, int) and counts[first] == 1 and sum(count == 1 for count in counts.values()) == 1:
+    numbers = {name: number for number, name in enumerate(names)}
+    return Classes(names, {label: numbers[name] for label, name in class_of.items()})
+
+
+def _require_plausible(source: str, train: LabelTally, by_number: bool) -> None:
+    singles = [label for label, count in train.counts.items() if count == 1]
+    if len(singles) == len(train.counts):
+        raise bad_data(source, f"no two rows have the same label. {_REMEDY}")
+    if by_number and singles == [first := next(iter(train.counts))]:
         problem = (
             f"only this row has the label {first!r}, so it looks like a header. Give the columns by name."
         )
-        raise bad_data(path, problem, row_of(first))
-
-    spellings: dict[str, str] = {}
-    for name in counts:
-        other = spellings.setdefault(_plainly(name), name)
-        if other != name:
-            problem = f"the label {name!r} is spelt {other!r} in row {row_of(other)}. Use one spelling."
-            raise bad_data(path, problem, row_of(name))
-    return sorted(counts, key=_sort_key)
-
-
-def numbered(path: Path, rows: pa.Table, names: list[str]) -> pa.Table:
-    """The rows with each label replaced by its place among `names`."""
-    labels = _labels(rows)
-    numbers = pc.index_in(labels, pa.array(names, labels.type))
-    if numbers.null_count:
-        at = pc.index(pc.is_null(numbers), True).as_py()
-        problem = f"the label {labels[at].as_py()!r} is in no training row. Add rows for it, or correct it."
-        raise bad_data(path, problem, rows[ROW][at].as_py())
-    return rows.set_column(rows.schema.get_field_index("label"), "label", numbers.cast(pa.int64()))
-
-
-def _labels(rows: pa.Table) -> pa.ChunkedArray:
-    """Without the differences that nobody can see."""
-    return pc.utf8_normalize(pc.utf8_trim_whitespace(rows["label"]), "NFC")
+        raise bad_data(train.first_seen[first], problem)
 
 
 def _plainly(name: str) -> str:
     """The same for labels that are most likely one class, typed in two ways."""
-    name = unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
+    name = " ".join(unicodedata.normalize("NFKC", name).casefold().removesuffix(".").split())
     return re.sub(r"^(-?\d+)\.0+$", r"\1", name)
 
 

@@ -57,3 +57,27 @@ def held_out(classes: Indices, share: float, seed: int) -> NDArray[np.bool_]:
         largest = np.bincount(classes).argmax()
         mask[order[classes[order] == largest][1:2]] = True
     return mask
+
+
+def pieces_within(rows: Indices, sizes: Indices, max_rows: int, max_tokens: int | None) -> list[Indices]:
+    """Longest first, so that rows of like length are padded together. `sizes` has every row's tokens."""
+    rest, found = rows[np.argsort(-sizes[rows], kind="stable")], []
+    while len(rest):
+        count = min(max_rows, max(1, max_tokens // sizes[rest[0]])) if max_tokens else max_rows
+        found.append(rest[:count])
+        rest = rest[count:]
+    return found
+
+
+@dataclass(frozen=True)
+class Chance:
+    """What masks and crops are drawn from. It is the same on whichever worker a row lands."""
+
+    seed: int
+    epoch: int | None
+    """None in validation, which draws the same every time."""
+    rows: Indices
+
+    def of_rows(self) -> list[np.random.RandomState]:
+        turn = 0 if self.epoch is None else self.epoch + 1
+        return [np.random.RandomState(np.random.PCG64([self.seed, turn, row])) for row in self.rows.tolist()]

@@ -1,95 +1,102 @@
-"""Reads the wanted columns of a user's file, every value as the text that was written."""
+"""Reads the wanted columns of a source's files, one row at a time."""
 
-import json
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO, cast
 
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from finetune_workloads.data.columns import NOT_UTF8, ROW, Wanted, bad_data, find_columns
-from finetune_workloads.data.delimited import read_delimited
+from finetune_api.spec import Data
+from finetune_workloads.data.columns import (
+    MAX_ROW_LENGTH,
+    OPTIONAL_FIELDS,
+    WHERE,
+    Layout,
+    Row,
+    TableFile,
+    bad_data,
+)
+from finetune_workloads.data.formats import TABLE_READERS, Reader
+from finetune_workloads.data.formats.plain_text import read_passages
+from finetune_workloads.data.sources import Source, SourceFile
 
-
-def read_table(path: Path, wanted: Wanted) -> pa.Table:
-    """A string column for each wanted field, and ROW. Rows with no value at all are passed over."""
-    reader = _READERS.get(path.suffix.lower())
-    if reader is None:
-        raise bad_data(path, f"the file's name should end in one of {', '.join(_READERS)}.")
-    table = reader(path, wanted)
-    if table.num_rows == 0:
-        raise bad_data(path, "there are no rows.")
-    for field, column in wanted.items():
-        empty = table.filter(pc.invert(_is_filled(table[field])))
-        if empty.num_rows:
-            problem = (
-                f"column {column!r} is empty ({empty.num_rows:,} such rows in all). Fill or remove them."
-            )
-            raise bad_data(path, problem, empty[ROW][0].as_py())
-    return table
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 
 
-def _read_json_lines(path: Path, wanted: Wanted) -> pa.Table:
-    columns: dict[str, list[str | None]] = {field: [] for field in wanted}
-    numbers = []
-    positions_by_keys: dict[tuple[str, ...], dict[str, int]] = {}
-    with path.open("rb") as file:
-        for number, line in enumerate(file, 1):
-            if not line.strip():
-                continue
-            try:
-                record = json.loads(line, parse_int=str, parse_float=str, parse_constant=lambda _: None)
-                keys, values = tuple(record), list(record.values())
-            except UnicodeDecodeError:
-                raise bad_data(path, NOT_UTF8, number) from None
-            except (ValueError, TypeError, AttributeError, RecursionError):
-                raise bad_data(path, "each line should be one whole JSON object.", number) from None
-            if keys not in positions_by_keys:
-                positions_by_keys[keys] = find_columns(path, keys, wanted, number)
-            for field, position in positions_by_keys[keys].items():
-                value = values[position]
-                if isinstance(value, list | dict):
-                    raise bad_data(path, f"{keys[position]!r} should hold one text or number.", number)
-                columns[field].append(json.dumps(value) if isinstance(value, bool) else value)
-            numbers.append(number)
-    try:
-        return pa.table(
-            {field: pa.array(texts, pa.large_string()) for field, texts in columns.items()} | {ROW: numbers}
-        )
-    except UnicodeEncodeError as error:
-        raise bad_data(path, f"half of a surrogate pair in {error.object[:60]!a}. Remove it.") from None
+@dataclass
+class Omissions:
+    """What was passed over, so that it can be reported."""
+
+    empty_rows: int = 0
+    files: list[str] = field(default_factory=list)
 
 
-def _read_parquet(path: Path, wanted: Wanted) -> pa.Table:
-    try:
-        file = pq.ParquetFile(path)
-        names = file.schema_arrow.names
-        chosen = {field: names[at] for field, at in find_columns(path, names, wanted).items()}
-        table = file.read(list(set(chosen.values())))
-        columns = {}
-        for field, name in chosen.items():
-            column = table[name]
-            if pa.types.is_nested(column.type):
-                raise bad_data(path, f"column {name!r} should hold one text or number in each row.")
-            present = pc.invert(pc.is_null(column, nan_is_null=True))
-            columns[field] = pc.if_else(present, column.cast(pa.large_string()), None)
-        return _with_row_numbers(pa.table(columns))
-    except pa.ArrowException as error:
-        raise bad_data(path, f"not a readable Parquet file: {error}") from error
+def read_tables(source: Source, data: Data, layouts: Sequence[Layout], omissions: Omissions) -> Iterator[Row]:
+    """Rows in which every field is filled."""
+    for file in readable_files(source, TABLE_READERS, omissions):
+        yield from read_table(file, data, layouts)
 
 
-def _is_filled(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.fill_null(pc.not_equal(pc.utf8_trim_whitespace(column), ""), False)
+def read_texts(source: Source, data: Data, layout: Layout, omissions: Omissions) -> Iterator[Row]:
+    """Documents from tables, and passages from text files. An empty one is counted, not refused."""
+    readers = TABLE_READERS | {".txt": read_passages}
+    for file in readable_files(source, readers, omissions):
+        for row in _read(file, readers, data, [layout]):
+            if _is_filled(row["text"]):
+                yield row
+            else:
+                omissions.empty_rows += 1
 
 
-def _with_row_numbers(table: pa.Table) -> pa.Table:
-    return table.append_column(ROW, pa.arange(1, table.num_rows + 1))
+def read_table(file: SourceFile, data: Data, layouts: Sequence[Layout]) -> Iterator[Row]:
+    columns = {field: column for layout in layouts for field, column in layout.items()}
+    for row in _read(file, TABLE_READERS, data, layouts):
+        for name, value in row.items():
+            if name not in OPTIONAL_FIELDS and not _is_filled(value):
+                raise bad_data(row[WHERE], f"column {columns[name]!r} is empty. Fill it, or remove the row.")
+        yield row
 
 
-_READERS: dict[str, Callable[[Path, Wanted], pa.Table]] = {
-    ".csv": read_delimited,
-    ".tsv": read_delimited,
-    ".jsonl": _read_json_lines,
-    ".parquet": _read_parquet,
-}
+def readable_files(source: Source, readers: dict[str, Reader], omissions: Omissions) -> list[SourceFile]:
+    files = [file for file in source.files if _suffix(file) in readers]
+    if not files:
+        endings = f"{', '.join(readers)}, perhaps followed by .gz, .bz2 or .zst"
+        raise bad_data(source.place.address, f"a data file's name should end in one of {endings}.")
+    omissions.files += [file.shown for file in source.files if _suffix(file) not in readers]
+    return files
+
+
+def _read(
+    file: SourceFile, readers: dict[str, Reader], data: Data, layouts: Sequence[Layout]
+) -> Iterator[Row]:
+    compression = _compression(file)
+    with file.place.on_disk() as path:
+        table = TableFile(file.shown, partial(_open, path, compression), data, layouts)
+        try:
+            for row in readers[_suffix(file)](table):
+                if sum(len(value) for value in row.values() if isinstance(value, str)) > MAX_ROW_LENGTH:
+                    raise bad_data(row[WHERE], f"is over {MAX_ROW_LENGTH:,} characters, the limit. Split it.")
+                yield row
+        except OSError as error:
+            if error.errno:  # the disk's fault, not the file's
+                raise
+            raise table.refusal(f"is damaged, or not what its name says: {error}.") from error
+
+
+def _open(path: Path, compression: str | None) -> BinaryIO:
+    return cast(BinaryIO, pa.input_stream(path, compression=compression) if compression else path.open("rb"))
+
+
+def _compression(file: SourceFile) -> str | None:
+    return _COMPRESSIONS.get(PurePosixPath(file.place.name.lower()).suffix)
+
+
+def _suffix(file: SourceFile) -> str:
+    name = PurePosixPath(file.place.name.lower())
+    return (name.with_suffix("") if _compression(file) else name).suffix
+
+
+def _is_filled(value: str | bytes | None) -> bool:
+    return bool(value) and not (isinstance(value, str) and value.isspace())

@@ -1,59 +1,68 @@
 """Finds or makes what an attempt starts from: the encoded rows and the last whole checkpoint."""
 
 import logging
-from pathlib import Path
+import shutil
 
 from finetune_api.reasons import JobError, Reason
 from finetune_workloads.events import Plan
 from finetune_workloads.inputs import Inputs
 from finetune_workloads.runs.encoded import Encoded, Prepared
 from finetune_workloads.runs.folder import RunFolder
+from finetune_workloads.storage import Place
 
 log = logging.getLogger(__name__)
 
 
-def check_inputs(inputs: Inputs, folder: RunFolder) -> Prepared:
+def check_inputs(inputs: Inputs, folder: RunFolder, on_ray: bool = False) -> Prepared:
     """Reads and encodes all inputs, which must be those of the run in the folder, if there is one."""
-    from finetune_workloads.prepare import prepare  # loads torch, which a resume does without
+    from finetune_workloads.prepare.pipeline import prepare  # loads torch, which a resume does without
 
     folder.require_same(inputs.spec, inputs.checksums)
     owner = folder.owner()
-    return prepare(inputs, owner.dataset.revision if owner else None)
+    return prepare(inputs, owner.dataset.revision if owner else None, on_ray)
 
 
 def make_plan(
-    inputs: Inputs, folder: RunFolder, attempt: int, resume_from: RunFolder | None, prepared: Prepared | None
+    inputs: Inputs,
+    folder: RunFolder,
+    attempt: int,
+    resume_from: RunFolder | None,
+    prepared: Prepared | None,
+    spread: bool = False,
 ) -> Plan:
+    """`spread` says that Ray has other machines to encode on."""
     if resume_from and not _has_trained(folder):
         require_resumable(inputs, resume_from)
-        log.info("Continuing the run in %s.", resume_from.path)
+        log.info("Continuing the run in %s.", resume_from.place)
         folder.adopt(resume_from, attempt)
-    rows_folder, encoded = folder.encoded() or _encode(inputs, folder, attempt, prepared)
+    rows_folder, encoded = folder.encoded() or _encode(inputs, folder, attempt, prepared, spread)
+
+    if inputs.model.checksum != encoded.sources.get("model.name"):
+        raise inputs.model.unusable(
+            "has changed since the run began. Put its files back, or start a new run."
+        )
 
     dataset = encoded.dataset
+    classes = f", {len(dataset.labels):,} classes" if dataset.labels else ""
     log.info(
-        "%s training rows, %s validation rows, %d classes.",
-        f"{dataset.rows.train:,}",
-        f"{dataset.rows.validation:,}",
-        len(dataset.labels),
+        "%s", f"{dataset.rows.train:,} training rows, {dataset.rows.validation:,} validation rows{classes}."
     )
-    if cut := dataset.truncated.train + dataset.truncated.validation:
-        log.warning("%s rows are cut to %d tokens (spec.training.maxLength).", f"{cut:,}", dataset.max_length)
+    for caution in dataset.cautions():
+        log.warning("%s", caution)
     return Plan(
         spec=inputs.spec,
         attempt=attempt,
-        run_folder=folder.path,
-        fingerprint=encoded.fingerprint,
-        model_folder=inputs.model_folder(),
+        run_folder=folder.place,
+        model=inputs.model,
         rows_folder=rows_folder,
-        dataset=dataset,
+        encoded=encoded,
         checkpoint=folder.checkpoints(encoded.fingerprint).latest(),
     )
 
 
 def require_resumable(inputs: Inputs, source: RunFolder) -> None:
     if source.owner() is None:
-        problem = f"{source.path} holds no run. Check the name, or leave it out to start anew."
+        problem = f"{source.place} holds no run. Check the name, or leave it out to start anew."
         raise JobError(Reason.INVALID_SPEC, f"spec.resumeFrom: {problem}")
     source.require_same(inputs.spec, inputs.checksums)
 
@@ -63,8 +72,9 @@ def _has_trained(folder: RunFolder) -> bool:
 
 
 def _encode(
-    inputs: Inputs, folder: RunFolder, attempt: int, prepared: Prepared | None
-) -> tuple[Path, Encoded]:
-    prepared = prepared or check_inputs(inputs, folder)
-    prepared.write(folder.encoded_by(attempt))
-    return folder.encoded_by(attempt), prepared.manifest
+    inputs: Inputs, folder: RunFolder, attempt: int, prepared: Prepared | None, spread: bool
+) -> tuple[Place, Encoded]:
+    prepared = prepared or check_inputs(inputs, folder, on_ray=spread)
+    encoded = prepared.store(folder.encoded_by(attempt))
+    shutil.rmtree(prepared.folder)
+    return folder.encoded_by(attempt), encoded

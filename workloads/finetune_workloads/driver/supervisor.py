@@ -21,7 +21,7 @@ from finetune_workloads.events import (
     Whereabouts,
 )
 from finetune_workloads.notice import Notice
-from finetune_workloads.runs.files import storage_errors
+from finetune_workloads.storage.errors import storage_errors
 from finetune_workloads.workers.channel import in_background
 from finetune_workloads.workers.crew import Crew
 from finetune_workloads.workers.worker import Hardware
@@ -56,7 +56,7 @@ class Supervisor:
             if self._noticed and self._stage in _NOTHING_TO_SAVE:
                 return Ended(reason=Reason.STOPPED, message="Stopped with nothing to save.")
             limit = (
-                self._limits.start_seconds if self._stage == Reason.PREPARING else self._limits.stall_seconds
+                self._limits.start_seconds if self._stage in _NOTHING_TO_SAVE else self._limits.stall_seconds
             )
             if self._heard_at is not None and time.monotonic() - self._heard_at > limit:
                 return self._diagnose_stall(limit)

@@ -21,9 +21,9 @@ class Group:
     def leads(self) -> bool:
         return self.rank == 0
 
-    def share_of(self, rows: Indices) -> Indices:
-        """This rank's rows. There may be none, and it then takes part with a gradient of zero."""
-        return rows[self.rank :: self.size]
+    def share_of(self, rows: Indices, rank: int) -> Indices:
+        """A rank's rows. There may be none, and it then takes part with a gradient of zero."""
+        return rows[rank :: self.size]
 
     def add_up(self, tensor: Tensor) -> None:
         if self.size > 1:

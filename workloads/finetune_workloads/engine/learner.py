@@ -1,77 +1,81 @@
-"""A model with its optimizer: takes a step, scores rows, exports itself."""
+"""A model with its optimizer: computes a batch's gradient, and scores rows."""
 
 import logging
-import tempfile
+from collections.abc import Iterator
 from math import ceil
-from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import torch
 from torch import Tensor
 
 from finetune_api.reasons import JobError, Reason
-from finetune_workloads.data.order import Indices, pieces
+from finetune_workloads.data.order import Chance, Indices, pieces_within
+from finetune_workloads.engine.building import model_to_train, set_training, trainable
 from finetune_workloads.engine.group import Group
 from finetune_workloads.engine.optimizer import Optimizer
 from finetune_workloads.engine.precision import choose_dtype
 from finetune_workloads.events import Plan
-from finetune_workloads.models import ModelSource
-from finetune_workloads.runs.files import copy_file
-from finetune_workloads.tasks import TASKS
-from finetune_workloads.tasks.protocol import Batch
+from finetune_workloads.runs.encoded import Split
+from finetune_workloads.tasks import Task
+from finetune_workloads.tasks.task import Batch
 
 log = logging.getLogger(__name__)
 
+CPU_TOKENS = 2048
+"""What a CPU takes at a time. Unlike a GPU it does not say when it is full, and more is no faster."""
+
 
 class Learner:
-    def __init__(self, plan: Plan, group: Group, total_steps: int) -> None:
+    def __init__(self, plan: Plan, task: Task, group: Group, total_steps: int) -> None:
         training = plan.spec.training
+        self.task, self.device = task, group.device
         self._group, self._seed = group, training.seed
-        self.task = TASKS[plan.spec.task]
         self.dtype = choose_dtype(training.precision, group.device)
+        self.sharded = training.sharded and group.size > 1
         share = ceil(training.batch_size / group.size)
         self.micro_batch_size = min(training.micro_batch_size or share, share)
         self.was_split = False
+        self._max_tokens = (
+            CPU_TOKENS if group.device.type == "cpu" and not training.micro_batch_size else None
+        )
 
-        source = ModelSource(plan.spec.model, plan.model_folder, plan.dataset.revision)
-        self._tokenizer = source.tokenizer()
-        self._tokenizer.model_max_length = plan.dataset.max_length
-        torch.manual_seed(training.seed)
-        self.model = self.task.load_model(source, plan.dataset, self._tokenizer).to(group.device)
-        for parameter in self.model.parameters():
-            # A private copy: weights mapped from their file are not aligned, and sums then round differently.
-            parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
-            group.follow_leader(parameter.data)
-        self.optimizer = Optimizer(self.model, training, total_steps, group, self.dtype)
+        self.model = model_to_train(plan, task, group, self.dtype, self.sharded)
+        set_training(self.model)
+        self.weights = trainable(self.model)
+        self.optimizer = Optimizer(self.weights, plan.spec, total_steps, group, self.dtype)
 
-    def backward(self, table: pa.Table, batch: Indices, step: int) -> bool:
+    def backward(self, split: Split, batch: Indices, step: int, epoch: int) -> bool:
         """Computes this rank's part of the batch's gradient. False if the GPU ran out of memory."""
         if not self.model.training:
-            self.model.train()
+            set_training(self.model)
         self._seed_dropout(step)
         self.optimizer.clear()
-        targets = self.task.count_targets(table.take(batch))
+        targets = int(split.targets[batch].sum())
         try:
-            for rows in pieces(self._group.share_of(batch), self.micro_batch_size):
+            for piece, counts in self._pieces(split, batch, epoch):
                 with self._autocast():
-                    loss = self.task.loss(self.model, self._collate(table, rows))
-                self.optimizer.accumulate(loss / targets)
+                    loss = self.task.loss(self.model, piece)
+                self.optimizer.accumulate(loss / targets if counts else loss * 0)
         except torch.OutOfMemoryError:
+            self._require_splittable()
             return False
         return True
 
     @torch.no_grad()
-    def score(self, table: pa.Table, rows: Indices) -> list[Tensor] | None:
-        """The task's scores for the rows, in pieces. None if the GPU ran out of memory."""
+    def score(self, split: Split, batch: Indices) -> list[Tensor] | None:
+        """The task's scores for this rank's rows, in pieces. None if the GPU ran out of memory."""
         if self.model.training:
             self.model.eval()
         try:
             with self._autocast():
-                batches = (self._collate(table, piece) for piece in pieces(rows, self.micro_batch_size))
-                return [self.task.score(self.model, batch).cpu() for batch in batches]
+                scored = [
+                    (self.task.score(self.model, piece), counts)
+                    for piece, counts in self._pieces(split, batch, None)
+                ]
         except torch.OutOfMemoryError:
+            self._require_splittable()
             return None
+        return [scores.cpu() for scores, counts in scored if counts]
 
     def split_further(self) -> None:
         if self.micro_batch_size == 1:
@@ -83,31 +87,44 @@ class Learner:
                 "Out of GPU memory: now %d rows at a time. The batch is the same.", self.micro_batch_size
             )
 
-    def export(self, folder: Path) -> None:
-        # save_pretrained renames its files, which a mounted bucket may refuse.
-        with tempfile.TemporaryDirectory() as scratch:
-            self.model.save_pretrained(scratch)
-            self._tokenizer.save_pretrained(scratch)
-            for path in Path(scratch).rglob("*"):
-                if path.is_file():
-                    copy_file(path, folder / path.relative_to(scratch))
+    def _pieces(self, split: Split, batch: Indices, epoch: int | None) -> Iterator[tuple[Batch, bool]]:
+        """This rank's micro-batches, and whether each counts. Sharded ranks must all run equally many."""
 
-    def _collate(self, table: pa.Table, rows: Indices) -> Batch:
-        batch = self.task.collate(table.take(rows), self._tokenizer)
-        return {name: tensor.to(self._group.device, non_blocking=True) for name, tensor in batch.items()}
+        def pieces_of(rank: int) -> list[Indices]:
+            return pieces_within(
+                self._group.share_of(batch, rank), split.sizes, self.micro_batch_size, self._max_tokens
+            )
+
+        own = pieces_of(self._group.rank)
+        turns = max(len(pieces_of(rank)) for rank in range(self._group.size)) if self.sharded else len(own)
+        for turn in range(turns):
+            rows = own[turn] if turn < len(own) else batch[-1:]
+            piece = self.task.collate(split.take(rows), Chance(self._seed, epoch, rows))
+            yield (
+                {name: tensor.to(self.device, non_blocking=True) for name, tensor in piece.items()},
+                turn < len(own),
+            )
+
+    def _require_splittable(self) -> None:
+        if self.sharded:  # the other ranks are waiting within a layer
+            problem = f"{self.micro_batch_size} rows at a time do not fit in the GPU's memory."
+            raise out_of_gpu_memory(
+                f"{problem} Sharded, a job cannot lower spec.training.microBatchSize by itself."
+            )
 
     def _autocast(self) -> torch.autocast:
-        return torch.autocast(self._group.device.type, self.dtype, enabled=self.dtype != torch.float32)
+        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
     def _seed_dropout(self, step: int) -> None:
         seed = int(np.random.SeedSequence([self._seed, step, self._group.rank]).generate_state(1)[0])
         torch.default_generator.manual_seed(seed)
-        if self._group.device.type == "cuda":
+        if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
 
 
 def out_of_gpu_memory(problem: str) -> JobError:
     return JobError(
         Reason.OUT_OF_GPU_MEMORY,
-        f"{problem} Choose a larger accelerator, a smaller model or a lower spec.training.maxLength.",
+        f"{problem} Choose a larger accelerator, or set spec.model.lora, or gradientCheckpointing, sharded or"
+        " a lower maxLength in spec.training.",
     )

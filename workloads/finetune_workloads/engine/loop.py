@@ -6,22 +6,24 @@ import time
 from collections.abc import Callable
 
 import numpy as np
-import pyarrow.compute as pc
 import torch
 
 from finetune_api.base import now
 from finetune_api.reasons import Reason
 from finetune_api.status import Progress, SavedCheckpoint
 from finetune_workloads.data.order import Order, pieces
+from finetune_workloads.engine.building import task_of
+from finetune_workloads.engine.export import export
 from finetune_workloads.engine.group import Group
 from finetune_workloads.engine.history import history_lines
 from finetune_workloads.engine.learner import Learner
 from finetune_workloads.engine.saving import Parts, Saver, loss_not_finite, restore
 from finetune_workloads.events import Advanced, Notify, Plan, Saved, Trained
 from finetune_workloads.runs.checkpoints import Best, Checkpoint, Validation, checkpoint_name
-from finetune_workloads.runs.encoded import open_rows
-from finetune_workloads.runs.files import storage_errors, write_file
+from finetune_workloads.runs.encoded import Split
 from finetune_workloads.runs.folder import RunFolder
+from finetune_workloads.storage.copies import fetch
+from finetune_workloads.storage.errors import storage_errors
 
 log = logging.getLogger(__name__)
 
@@ -36,13 +38,14 @@ class Loop:
         self._plan, self._group, self._notify, self._must_stop = plan, group, notify, must_stop
         self._training = plan.spec.training
         self._folder = RunFolder(plan.run_folder)
-        self._checkpoints = self._folder.checkpoints(plan.fingerprint)
-        self._saver = Saver(self._folder, plan.attempt, plan.spec.checkpoint.keep)
-        self._train_rows = open_rows(plan.rows_folder, "train")
-        self._validation_rows = open_rows(plan.rows_folder, "validation")
-        self._order = Order(len(self._train_rows), self._training)
-        self._total_steps = self._order.total_steps
-        self._learner = Learner(plan, group, self._total_steps)
+        with storage_errors():
+            rows = fetch(plan.rows_folder, plan.encoded.files, plan.model.scratch)
+            self._train_rows, self._validation_rows = Split(rows, "train"), Split(rows, "validation")
+            self._order = Order(len(self._train_rows), self._training)
+            self._total_steps = self._order.total_steps
+            self._learner = Learner(plan, task_of(plan, rows), group, self._total_steps)
+        writers = group.size if self._learner.sharded else 1
+        self._saver = Saver(self._folder, plan.attempt, plan.spec.checkpoint.keep, group.rank, writers)
         self._losses = torch.zeros(self._total_steps, device=group.device)
 
         self._step = 0
@@ -63,7 +66,7 @@ class Loop:
         while True:
             if self._validation_due() and not self._stopping:
                 self._validate()
-            ending = self._stopping or self._step == self._total_steps
+            ending = self._stopping or self._step == self._total_steps or self._out_of_patience()
             if self._save_due or (ending and self._step > self._saved_step):
                 self._save()
             if ending:
@@ -74,10 +77,10 @@ class Loop:
         return None if self._stopping else self._export()
 
     def _take_step(self) -> None:
-        batch = self._order.batch(self._step)
+        batch, epoch = self._order.batch(self._step), self._step // self._order.steps_per_epoch
         every = self._plan.spec.checkpoint
         while True:
-            fits = self._learner.backward(self._train_rows, batch, self._step)
+            fits = self._learner.backward(self._train_rows, batch, self._step, epoch)
             overdue = 0 < every.every_seconds <= time.monotonic() - self._saved_at
             too_large, self._stopping, overdue = self._group.anyone(not fits, self._must_stop(), overdue)
             if not too_large:
@@ -99,12 +102,12 @@ class Loop:
     def _validate(self) -> None:
         """Scores every row once. Told to stop, it gives up, and the next attempt validates this step."""
         # Longest first: rows of like length need little padding, and memory runs out early or not at all.
-        lengths = pc.list_value_length(self._validation_rows["input_ids"]).to_numpy()
+        longest_first = np.argsort(-self._validation_rows.sizes, kind="stable")
         scores: list[torch.Tensor] = []
-        for batch in pieces(np.argsort(-lengths, kind="stable"), self._training.batch_size):
+        for batch in pieces(longest_first, self._training.batch_size):
             self._report(Reason.VALIDATING)
             while True:
-                scored = self._learner.score(self._validation_rows, self._group.share_of(batch))
+                scored = self._learner.score(self._validation_rows, batch)
                 too_large, self._stopping = self._group.anyone(scored is None, self._must_stop())
                 if self._stopping:
                     return
@@ -121,42 +124,48 @@ class Loop:
         if self._best is None or self._merit(metrics) > self._merit(self._best.metrics):
             name = checkpoint_name(self._step, self._plan.attempt)
             self._best, self._save_due = Best(step=self._step, metrics=metrics, checkpoint=name), True
-        self._save_due |= self._step == self._total_steps
+        self._save_due |= self._step == self._total_steps or self._out_of_patience()
         if self._group.leads:
             scored_as = ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
             log.info("Validation at step %d: %s", self._step, scored_as)
 
+    def _out_of_patience(self) -> bool:
+        patience, best = self._training.early_stopping_patience, self._best
+        return bool(
+            patience and best and sum(done.step > best.step for done in self._validations) >= patience
+        )
+
     def _merit(self, metrics: dict[str, float]) -> tuple[float, float]:
-        chosen = self._training.best_by
+        chosen = self._plan.spec.best_by
         return 0 if chosen == "loss" else metrics[chosen], -metrics["loss"]
 
     def _save(self) -> None:
-        if self._group.leads:
-            self._require_finite_losses()
-            checkpoint = Checkpoint(
-                fingerprint=self._plan.fingerprint,
-                name=checkpoint_name(self._step, self._plan.attempt),
-                step=self._step,
-                time=now(),
-                validations=self._validations,
-                best=self._best,
-                loss_scaler=self._learner.optimizer.scaler_state(),
-            )
+        self._require_finite_losses()
+        checkpoint = Checkpoint(
+            fingerprint=self._plan.encoded.fingerprint,
+            name=checkpoint_name(self._step, self._plan.attempt),
+            step=self._step,
+            time=now(),
+            validations=self._validations,
+            best=self._best,
+            loss_scaler=self._learner.optimizer.scaler_state(),
+        )
 
-            def when_whole(saved: Parts) -> None:
-                self._notify(Saved(checkpoint=SavedCheckpoint(step=checkpoint.step, time=checkpoint.time)))
-                self._write_history(checkpoint, saved["history"]["losses"])
+        def when_whole(saved: Parts) -> None:
+            self._notify(Saved(checkpoint=SavedCheckpoint(step=checkpoint.step, time=checkpoint.time)))
+            self._write_history(checkpoint, saved["history"]["losses"])
 
-            self._saver.start(checkpoint, self._state(), when_whole)
+        self._saver.start(checkpoint, self._state(), when_whole)
         self._saved_step, self._saved_at, self._save_due = self._step, time.monotonic(), False
 
     def _write_history(self, checkpoint: Checkpoint, losses: torch.Tensor) -> None:
         lines = history_lines(checkpoint, losses, self._learner.optimizer.learning_rate)
-        write_file(self._folder.history, lines)
+        self._folder.history.write(lines)
 
     def _resume(self, checkpoint: Checkpoint) -> None:
         with storage_errors():
-            restore(self._checkpoints.path / checkpoint.name, checkpoint, self._state())
+            checkpoints = self._folder.checkpoints(checkpoint.fingerprint)
+            restore(checkpoints.place / checkpoint.name, checkpoint, self._state())
             if self._group.leads:
                 self._write_history(checkpoint, self._losses.cpu())
         self._learner.optimizer.load_scaler_state(checkpoint.loss_scaler)
@@ -164,23 +173,21 @@ class Loop:
 
     def _state(self) -> Parts:
         return {
-            "model": self._learner.model.state_dict(),
+            "model": self._learner.weights,
             "optimizer": self._learner.optimizer.tensors(),
             "history": {"losses": self._losses},
         }
 
     def _export(self) -> Trained:
         assert self._best, "the last step is always validated"
+        early = self._step < self._total_steps
         if self._group.leads:
+            if early:
+                log.info("Stopping early: no better model since step %d.", self._best.step)
             self._report(Reason.EXPORTING)
             with storage_errors():
-                if self._best.step != self._step:
-                    name = self._best.checkpoint
-                    if (best := self._checkpoints.verified(name)) is None:
-                        raise OSError(f"the best checkpoint, {name}, is damaged")
-                    restore(self._checkpoints.path / name, best, {"model": self._learner.model.state_dict()})
-                self._learner.export(self._folder.model)
-        return Trained(steps=self._step, best=self._best)
+                export(self._plan, self._learner, self._best)
+        return Trained(steps=self._step, stopped_early=early, best=self._best)
 
     def _require_finite_losses(self) -> None:
         finite = self._losses[self._checked_step : self._step].isfinite().tolist()
@@ -210,10 +217,11 @@ class Loop:
 
     def _describe(self) -> None:
         log.info(
-            "%s of %d, on %d %s process(es) in %s.",
+            "%s of %d, on %d %s process(es) in %s%s.",
             f"Resuming from step {self._step}" if self._step else "Starting at step 0",
             self._total_steps,
             self._group.size,
             "GPU" if self._group.device.type == "cuda" else "CPU",
             str(self._learner.dtype).removeprefix("torch."),
+            ", sharded" if self._learner.sharded else "",
         )

@@ -4,17 +4,18 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 
 import safetensors.torch
-import torch
 from torch import Tensor
 
 from finetune_api.reasons import RETRYABLE, JobError, Reason
+from finetune_workloads.engine.sharding import fill, is_sharded, whole
 from finetune_workloads.runs.checkpoints import Checkpoint
-from finetune_workloads.runs.files import storage_error, storage_errors
 from finetune_workloads.runs.folder import RunFolder
-from finetune_workloads.runs.sealed import discard, seal
+from finetune_workloads.runs.records import read_record, write_record
+from finetune_workloads.runs.sealed import Manifest, discard, seal, write_files
+from finetune_workloads.storage import Place, place_at
+from finetune_workloads.storage.errors import storage_error, storage_errors
 
 log = logging.getLogger(__name__)
 
@@ -23,24 +24,35 @@ Parts = dict[str, dict[str, Tensor]]
 
 SHARD_BYTES = 256 * 2**20
 RETRY_SECONDS = (1, 2, 4, 8, 15, 30)
+_RECEIPT_POLL_SECONDS = 0.1
 
 
 class Saver:
-    """Training pauses only for a copy of the tensors, and for the previous save if that is not done."""
+    """Training pauses only for a copy of the tensors, and for the previous save if that is not done.
 
-    def __init__(self, folder: RunFolder, attempt: int, keep: int) -> None:
+    Files hold whole tensors, so that any number of workers can load them. Of a sharded model each rank
+    gathers and writes some, and leaves a receipt for the leader to seal the checkpoint with.
+    """
+
+    def __init__(self, folder: RunFolder, attempt: int, keep: int, rank: int, writers: int) -> None:
         self._folder, self._attempt, self._keep = folder, attempt, keep
+        self._rank, self._writers = rank, writers
         self._thread = ThreadPoolExecutor(1, "saver")
         self._pending: Future[None] | None = None
 
     def start(self, checkpoint: Checkpoint, parts: Parts, when_whole: Callable[[Parts], None]) -> None:
+        if self._rank >= self._writers:
+            return
         self.wait()
-        copies = {
-            part: {
-                name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()
-            }
-            for part, tensors in parts.items()
-        }
+        copies: Parts = {part: {} for part in parts}
+        taken = [0] * self._writers
+        for part, tensors in parts.items():
+            for name, tensor in tensors.items():
+                writer = taken.index(min(taken)) if is_sharded(tensor) else 0
+                taken[writer] += tensor.numel()
+                gathered = whole(tensor.detach())
+                if writer == self._rank:
+                    copies[part][name] = gathered.to("cpu", copy=True).contiguous()
         self._pending = self._thread.submit(self._save, checkpoint, copies, when_whole)
 
     def wait(self) -> None:
@@ -56,25 +68,55 @@ class Saver:
         if not all(tensor.isfinite().all() for tensor in parts["model"].values()):
             raise loss_not_finite(checkpoint.step)
         checkpoints = self._folder.checkpoints(checkpoint.fingerprint)
-        self._write(checkpoints.path / checkpoint.name, checkpoint, parts)
-        with storage_errors():
-            # A successor may have begun from any of the older ones.
-            if self._folder.attempts.last_number() <= self._attempt:
-                checkpoints.prune(checkpoint, self._keep)
-            when_whole(parts)
+        self._write_patiently(checkpoints.place / checkpoint.name, checkpoint, parts)
+        if self._rank == 0:
+            with storage_errors():
+                # A successor may have begun from any of the older ones.
+                if self._folder.attempts.last_number() <= self._attempt:
+                    checkpoints.prune(checkpoint, self._keep)
+                when_whole(parts)
 
-    def _write(self, folder: Path, checkpoint: Checkpoint, parts: Parts) -> None:
+    def _write_patiently(self, folder: Place, checkpoint: Checkpoint, parts: Parts) -> None:
         for delay in (*RETRY_SECONDS, None):
             try:
-                seal(folder, _shards(parts), checkpoint)
+                self._write(folder, checkpoint, parts)
                 return
             except OSError as error:
                 failure = storage_error(error)
-                discard(folder)
                 if delay is None or failure.reason not in RETRYABLE:
+                    discard(folder)
                     raise failure from error
                 log.warning("%s Saving again in %d s.", failure.message, delay)
                 time.sleep(delay)
+
+    def _write(self, folder: Place, checkpoint: Checkpoint, parts: Parts) -> None:
+        files = write_files(folder, self._shards(parts))
+        if self._rank > 0:
+            write_record(
+                folder / f"rank-{self._rank}.json", Manifest(fingerprint=checkpoint.fingerprint, files=files)
+            )
+            return
+        for rank in range(1, self._writers):
+            while (receipt := read_record(folder / f"rank-{rank}.json", Manifest)) is None:
+                time.sleep(_RECEIPT_POLL_SECONDS)
+            files |= receipt.files
+        seal(folder, checkpoint.replace(files=files))
+
+    def _shards(self, parts: Parts) -> Iterator[tuple[str, bytes]]:
+        for part, tensors in parts.items():
+            shards: list[dict[str, Tensor]] = []
+            size = 0
+            for name, tensor in tensors.items():
+                if not shards or size + tensor.nbytes > SHARD_BYTES:
+                    shards.append({})
+                    size = 0
+                shards[-1][name] = tensor
+                size += tensor.nbytes
+            for turn, shard in enumerate(shards):
+                yield (
+                    f"{part}-{turn * self._writers + self._rank:05d}.safetensors",
+                    safetensors.torch.save(shard),
+                )
 
 
 def loss_not_finite(step: int) -> JobError:
@@ -85,33 +127,20 @@ def loss_not_finite(step: int) -> JobError:
     )
 
 
-@torch.no_grad()
-def restore(folder: Path, checkpoint: Checkpoint, parts: Parts) -> None:
+def restore(folder: Place, checkpoint: Checkpoint, parts: Parts, verify: bool = False) -> None:
     """Fills the given tensors in place, from however many files each part was written to."""
     for part, tensors in parts.items():
         missing = set(tensors)
-        for file in checkpoint.files:
-            if file.startswith(f"{part}-"):
-                for name, saved in safetensors.torch.load_file(folder / file).items():
+        for file in (file for file in checkpoint.files if file.startswith(f"{part}-")):
+            with (folder / file).on_disk() as path:
+                if verify and place_at(path).sha256() != checkpoint.files[file].sha256:
+                    raise OSError(f"{folder / file} has the wrong checksum")
+                for name, saved in safetensors.torch.load_file(path).items():
                     if name in missing:
-                        tensors[name].copy_(saved)
+                        fill(tensors[name], saved)
                         missing.remove(name)
         if missing:
             raise JobError(
                 Reason.RUN_FOLDER_CONFLICT,
                 f"{folder} has no {min(missing)}, which the model needs. Use the run's own image.",
             )
-
-
-def _shards(parts: Parts) -> Iterator[tuple[str, bytes]]:
-    for part, tensors in parts.items():
-        shards: list[dict[str, Tensor]] = [{}]
-        size = 0
-        for name, tensor in tensors.items():
-            if size and size + tensor.nbytes > SHARD_BYTES:
-                shards.append({})
-                size = 0
-            shards[-1][name] = tensor
-            size += tensor.nbytes
-        for number, shard in enumerate(shards):
-            yield f"{part}-{number:05d}.safetensors", safetensors.torch.save(shard)

@@ -9,17 +9,16 @@ from finetune_api.pod import Assignment, Outcome, Report
 from finetune_api.reasons import BAD_INPUT, JobError, Reason
 from finetune_workloads.driver.outcomes import recorded_report
 from finetune_workloads.driver.planning import check_inputs, require_resumable
-from finetune_workloads.inputs import Inputs
 from finetune_workloads.logs import capture_libraries
-from finetune_workloads.pod.assignment import locate, read_assignment, resumed_folder, run_folder
+from finetune_workloads.pod.assignment import inputs_of, read_assignment, resumed_folder, run_folder
 from finetune_workloads.pod.reporter import Reporter
-from finetune_workloads.runs.files import require_writable
+from finetune_workloads.storage.errors import require_writable
 
 
 def check(assignment: Assignment) -> Report:
     capture_libraries()
-    inputs, folder = Inputs(assignment.spec, locate), run_folder(assignment)
-    require_writable(folder.path)
+    inputs, folder = inputs_of(assignment), run_folder(assignment)
+    require_writable(folder.place)
     if folder.owner() is None:  # otherwise the run has its rows, whatever became of their source
         if source := resumed_folder(assignment):
             require_resumable(inputs, source)
@@ -34,7 +33,7 @@ def result(assignment: Assignment) -> Report:
     if report.outcome:
         return report
     # These two end a job without leaving a record.
-    require_writable(folder.path)
+    require_writable(folder.place)
     folder.require_same(assignment.spec)
     message = "The Ray job ended, but the run folder holds no result. Continue with spec.resumeFrom."
     return report.replace(outcome=Outcome(reason=Reason.RAYJOB_FAILED, message=message))

@@ -14,19 +14,20 @@ from pathlib import Path
 import ray
 
 from finetune_api.pod import NOTICE_FOLDER, POD_LOG, Assignment, Report
-from finetune_api.reasons import JobError, Reason
+from finetune_api.reasons import RETRYABLE, JobError, Reason
 from finetune_workloads.driver.attempt import Job, run_attempt
 from finetune_workloads.driver.outcomes import failure, recorded_report
-from finetune_workloads.inputs import Inputs
 from finetune_workloads.logs import LINE_FORMAT, capture_libraries
 from finetune_workloads.notice import Notice
-from finetune_workloads.pod.assignment import locate, read_assignment, resumed_folder, run_folder
+from finetune_workloads.pod.assignment import inputs_of, read_assignment, resumed_folder, run_folder
 from finetune_workloads.pod.reporter import Reporter
-from finetune_workloads.runs.files import require_writable, storage_errors
 from finetune_workloads.runs.folder import RunFolder
+from finetune_workloads.storage.errors import require_writable, storage_errors
 from finetune_workloads.workers.worker import Hardware
 
 log = logging.getLogger("finetune_workloads.pod")
+
+_REACH_AGAIN_SECONDS = 30
 
 
 def main() -> None:
@@ -47,7 +48,9 @@ def main() -> None:
 def _attempt(assignment: Assignment, notice: Notice, reporter: Reporter) -> Report:
     spec, folder = assignment.spec, run_folder(assignment)
     with storage_errors():
-        require_writable(folder.path)
+        _reach(folder, spec.limits.retries, notice)
+        if notice.given():
+            return Report()
         folder.require_same(spec)
         await_predecessor(folder, spec.checkpoint.grace_seconds, notice)
         report = recorded_report(folder, spec.limits.retries)
@@ -61,14 +64,37 @@ def _attempt(assignment: Assignment, notice: Notice, reporter: Reporter) -> Repo
         threads=math.ceil(spec.compute.cores / per_pod),
     )
     job = Job(
-        Inputs(spec, locate),
+        inputs_of(assignment),
         folder,
         hardware,
         notice,
         resumed_folder(assignment),
         retries=spec.limits.retries,
+        spread=spec.compute.workers > 1,
     )
     return run_attempt(job, reporter.offer)
+
+
+def _reach(folder: RunFolder, retries: int, notice: Notice) -> None:
+    """Retries are counted in the run folder, so those that never get to it are spent here."""
+    for left in reversed(range(retries + 1)):
+        try:
+            return require_writable(folder.place)
+        except JobError as error:
+            if error.reason not in RETRYABLE:
+                raise
+            if not left:
+                message = (
+                    f"output: {folder.place} cannot be reached. Check the endpoint and the network. {error}"
+                )
+                raise JobError(Reason.OUTPUT_NOT_WRITABLE, message) from error
+            log.warning("%s", error.message)
+        deadline = time.monotonic() + _REACH_AGAIN_SECONDS
+        while time.monotonic() < deadline:
+            if notice.given():
+                return None
+            time.sleep(0.2)
+    return None
 
 
 def await_predecessor(folder: RunFolder, grace_seconds: int, notice: Notice) -> None:

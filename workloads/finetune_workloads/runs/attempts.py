@@ -3,13 +3,13 @@
 import socket
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
 
 from finetune_api.base import now
 from finetune_api.pod import Report
 from finetune_api.reasons import RETRYABLE, Reason
 from finetune_api.status import ATTEMPTS_SHOWN, Attempt, Progress, SavedCheckpoint
-from finetune_workloads.runs.files import Record, entries, read_record, write_record
+from finetune_workloads.runs.records import Record, read_record, write_record
+from finetune_workloads.storage import Place
 
 
 class AttemptRecord(Record):
@@ -32,16 +32,16 @@ class AttemptRecord(Record):
 
 @dataclass(frozen=True)
 class Attempts:
-    path: Path
+    place: Place
 
     def records(self) -> list[AttemptRecord]:
         """Oldest first. Each attempt writes two files in turn, so a kill tears at most one of them."""
-        written = filter(None, (read_record(entry, AttemptRecord) for entry in entries(self.path)))
+        written = filter(None, (read_record(entry, AttemptRecord) for entry in self.place.entries()))
         last = {record.attempt.number: record for record in sorted(written, key=lambda r: r.heard_at)}
         return [last[number] for number in sorted(last)]
 
     def last_number(self) -> int:
-        numbers = (entry.name.partition("-")[0] for entry in entries(self.path))
+        numbers = (entry.name.partition("-")[0] for entry in self.place.entries())
         return max((int(number) for number in numbers if number.isdecimal()), default=0)
 
     def next_attempt(self) -> Attempt:
@@ -49,7 +49,7 @@ class Attempts:
         return Attempt(number=number, host=socket.gethostname(), start_time=now(), reason=Reason.PREPARING)
 
     def write(self, record: AttemptRecord, turn: int) -> None:
-        write_record(self.path / f"{record.attempt.number:03d}-{'ab'[turn % 2]}.json", record)
+        write_record(self.place / f"{record.attempt.number:03d}-{'ab'[turn % 2]}.json", record)
 
 
 def report_of(earlier: list[AttemptRecord], current: AttemptRecord) -> Report:

@@ -4,11 +4,11 @@ import logging
 import re
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
 
 from finetune_api.base import Json, Model
-from finetune_workloads.runs.files import entries, read_record
+from finetune_workloads.runs.records import read_record
 from finetune_workloads.runs.sealed import MANIFEST_FILE, Manifest, discard, find_damage
+from finetune_workloads.storage import Place
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ def checkpoint_name(step: int, attempt: int) -> str:
 
 @dataclass(frozen=True)
 class Checkpoints:
-    path: Path
+    place: Place
     fingerprint: str
 
     def latest(self) -> Checkpoint | None:
@@ -58,14 +58,14 @@ class Checkpoints:
         elif checkpoint.fingerprint != self.fingerprint:
             damage = "it belongs to another run"
         else:
-            damage = find_damage(self.path / name, checkpoint)
+            damage = find_damage(self.place / name, checkpoint)
         if damage:
             log.warning("Passing over checkpoint %s: %s.", name, damage)
             return None
         return checkpoint
 
     def read(self, name: str) -> Checkpoint | None:
-        return read_record(self.path / name / MANIFEST_FILE, Checkpoint)
+        return read_record(self.place / name / MANIFEST_FILE, Checkpoint)
 
     def prune(self, newest: Checkpoint, keep: int) -> None:
         """Keeps the best one and `keep` steps up to `newest`, judged by name and never by file time."""
@@ -76,9 +76,9 @@ class Checkpoints:
             if checkpoint and checkpoint.step not in kept_steps and len(kept_steps) < keep:
                 kept_steps.add(checkpoint.step)
             elif not (newest.best and newest.best.checkpoint == name):
-                discard(self.path / name)
+                discard(self.place / name)
 
     def _newest_first(self) -> list[str]:
-        matches = (re.fullmatch(r"step-(\d+)-attempt-(\d+)", entry.name) for entry in entries(self.path))
+        matches = (re.fullmatch(r"step-(\d+)-attempt-(\d+)", entry.name) for entry in self.place.entries())
         found = [(int(match[1]), int(match[2]), match[0]) for match in matches if match]
         return [name for _, _, name in sorted(found, reverse=True)]

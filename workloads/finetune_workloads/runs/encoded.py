@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,22 +9,61 @@ import pyarrow as pa
 
 from finetune_api.base import Json, Model
 from finetune_api.spec import Spec
-from finetune_workloads.runs.sealed import Manifest, seal
+from finetune_workloads.data.order import Indices
+from finetune_workloads.data.shards import Shards, read_batches
+from finetune_workloads.runs.sealed import Manifest, seal, write_files
+from finetune_workloads.storage import Place
+from finetune_workloads.storage.copies import files_below
+
+SHARD_NAME = "rows"
+PROCESSOR_FOLDER = "processor"
+"""The tokenizer or image processor, as the rows were encoded with it."""
 
 
 class RowCounts(Model):
     train: int
     validation: int
 
+    @property
+    def total(self) -> int:
+        return self.train + self.validation
+
+
+class Lengths(Model):
+    """Of the training rows, in tokens, before any is cut."""
+
+    median: int
+    p95: int
+    longest: int
+    total: int
+
 
 class Dataset(Model):
     rows: RowCounts
     truncated: RowCounts
-    max_length: int
-    labels: dict[str, int]
+    skipped: RowCounts
+    """Rows with nothing to learn from. They are not among `rows`."""
+    overlap: int | None = None
+    """Validation rows whose input is in a training row too."""
+    ignored_files: int
+    first_ignored_file: str | None = None
+    max_length: int | None = None
+    tokens: Lengths | None = None
+    labels: dict[str, int] | None = None
     """Training rows by class, in the order of the model's outputs."""
     revision: str | None = None
     """The commit that a Hub model is pinned to."""
+
+    def cautions(self) -> list[str]:
+        """Everything that was cut, left out or doubtful."""
+        cut, limit = self.truncated.total, f"{self.max_length} tokens (spec.training.maxLength)"
+        found = [
+            (f"Rows cut to {limit}", cut, f", or {cut / self.rows.total:.1%}"),
+            (f"Rows skipped for having nothing to learn within {limit}", self.skipped.total, ""),
+            ("Validation rows that are training rows too", self.overlap, ". They flatter the metrics"),
+            ("Files of other kinds, not read", self.ignored_files, f", such as {self.first_ignored_file}"),
+        ]
+        return [f"{what}: {count:,}{more}." for what, count, more in found if count]
 
 
 class Encoded(Manifest):
@@ -37,24 +75,34 @@ class Encoded(Manifest):
 
 @dataclass(frozen=True)
 class Prepared:
+    """Encoded rows that are in a scratch folder so far."""
+
     manifest: Encoded
-    train: pa.Table
-    validation: pa.Table
+    folder: Path
 
-    def write(self, folder: Path) -> None:
-        seal(folder, self._files(), self.manifest)
-
-    def _files(self) -> Iterator[tuple[str, memoryview]]:
-        for split, table in (("train", self.train), ("validation", self.validation)):
-            sink = pa.BufferOutputStream()
-            with pa.ipc.new_file(sink, table.schema) as writer:
-                # In one piece: taking rows from several would join them first, at every step.
-                writer.write_table(table.combine_chunks())
-            yield f"{split}.arrow", memoryview(sink.getvalue())
+    def store(self, target: Place) -> Encoded:
+        manifest = self.manifest.replace(files=write_files(target, files_below(self.folder).items()))
+        seal(target, manifest)
+        return manifest
 
 
-def open_rows(folder: Path, split: str) -> pa.Table:
-    return pa.ipc.open_file(pa.memory_map(str(folder / f"{split}.arrow"))).read_all()
+class Split:
+    """The training or the validation rows: a selection from the shards that both share."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self._shards = Shards(sorted(folder.glob(f"{SHARD_NAME}-*.arrow")))
+        (index,) = read_batches(folder / f"{name}-00000.arrow")
+        self._positions: Indices = index["position"].to_numpy()
+        self.sizes: Indices = index["size"].to_numpy()
+        """Each row's tokens."""
+        self.targets: Indices = index["targets"].to_numpy()
+        """How many terms each row adds to the loss."""
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def take(self, rows: Indices) -> pa.RecordBatch:
+        return self._shards.take(self._positions[rows])
 
 
 def fingerprint_of(spec: Spec, sources: dict[str, str]) -> str:

@@ -1,17 +1,17 @@
 """A folder that counts only once it is whole: its files come first, then a manifest that lists them."""
 
 import hashlib
-import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from finetune_api.base import Model
-from finetune_workloads.runs.files import Record, copy_file, write_file, write_record
+from finetune_workloads.runs.records import Record, write_record
+from finetune_workloads.storage import Place, place_at
 
 MANIFEST_FILE = "manifest.json"
 
-Files = Iterable[tuple[str, bytes | memoryview]]
+Files = Iterable[tuple[str, bytes | Path]]
 
 
 class FileEntry(Model):
@@ -25,39 +25,41 @@ class Manifest(Record):
     files: dict[str, FileEntry] = {}
 
 
-def seal(folder: Path, files: Files, manifest: Manifest) -> None:
+def write_files(folder: Place, files: Files) -> dict[str, FileEntry]:
     listed = {}
     for name, content in files:
-        write_file(folder / name, content)
-        listed[name] = FileEntry(size=len(content), sha256=hashlib.sha256(content).hexdigest())
-    write_record(folder / MANIFEST_FILE, manifest.replace(files=listed))
+        if isinstance(content, Path):
+            (folder / name).upload(content)
+            listed[name] = FileEntry(size=content.stat().st_size, sha256=place_at(content).sha256())
+        else:
+            (folder / name).write(content)
+            listed[name] = FileEntry(size=len(content), sha256=hashlib.sha256(content).hexdigest())
+    return listed
 
 
-def copy_sealed(source: Path, target: Path, manifest: Manifest) -> None:
+def seal(folder: Place, manifest: Manifest) -> None:
+    write_record(folder / MANIFEST_FILE, manifest)
+
+
+def copy_sealed(source: Place, target: Place, manifest: Manifest) -> None:
     for name in manifest.files:
-        copy_file(source / name, target / name)
-    write_record(target / MANIFEST_FILE, manifest)
+        with (source / name).on_disk() as path:
+            (target / name).upload(path)
+    seal(target, manifest)
 
 
-def find_damage(folder: Path, manifest: Manifest) -> str | None:
+def find_damage(folder: Place, manifest: Manifest) -> str | None:
     for name, entry in manifest.files.items():
         try:
-            if (folder / name).stat().st_size != entry.size:
-                return f"{name} has the wrong size"
-            if sha256_of(folder / name) != entry.sha256:
+            if (folder / name).sha256() != entry.sha256:
                 return f"{name} has the wrong checksum"
         except FileNotFoundError:
             return f"{name} is missing"
     return None
 
 
-def discard(folder: Path) -> None:
+def discard(folder: Place) -> None:
     # What cannot go now, such as a file that NFS holds open, goes at the next pruning.
     with suppress(OSError):
-        (folder / MANIFEST_FILE).unlink(missing_ok=True)
-        shutil.rmtree(folder)
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        (folder / MANIFEST_FILE).remove()
+        folder.remove()

@@ -1,8 +1,18 @@
-"""A task is one module that follows the `Task` protocol, and one line in `TASKS`."""
+"""A task is one subclass of `Task`, and one line in `TASKS`."""
 
-from finetune_workloads.tasks import text_classification
-from finetune_workloads.tasks.protocol import Task
+from finetune_workloads.tasks.causal_lm import CausalLm
+from finetune_workloads.tasks.image_classification import ImageClassification
+from finetune_workloads.tasks.masked_lm import MaskedLm
+from finetune_workloads.tasks.sft import Sft
+from finetune_workloads.tasks.task import Task
+from finetune_workloads.tasks.text_classification import TextClassification
 
 __all__ = ["TASKS", "Task"]
 
-TASKS: dict[str, Task] = {"text-classification": text_classification}
+TASKS: dict[str, type[Task]] = {
+    "text-classification": TextClassification,
+    "image-classification": ImageClassification,
+    "causal-lm": CausalLm,
+    "masked-lm": MaskedLm,
+    "sft": Sft,
+}

@@ -1,123 +1,57 @@
 """One class for each text, or for each pair of texts."""
 
-import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import torch
-import transformers
-from torch import Tensor
-from torch.nn.functional import cross_entropy
 
-from finetune_workloads.data.classes import class_names, numbered
-from finetune_workloads.data.order import held_out
-from finetune_workloads.data.tables import read_table
-from finetune_workloads.inputs import Inputs
-from finetune_workloads.models import ModelSource
-from finetune_workloads.runs.encoded import Dataset
-from finetune_workloads.tasks.protocol import Batch, Examples, Scores
+from finetune_api.spec import Data
+from finetune_workloads.data.columns import Row, layout_of
+from finetune_workloads.data.order import Chance
+from finetune_workloads.data.sources import Source
+from finetune_workloads.data.tables import Omissions, read_tables
+from finetune_workloads.models.source import Loaded, ModelSource
+from finetune_workloads.tasks.classifier import Classifier
+from finetune_workloads.tasks.task import Batch
+from finetune_workloads.tasks.tokens import TOKEN_IDS, load_for_tokenizer, padded
 
-_TOKEN_COLUMNS = {"input_ids": pa.int32(), "token_type_ids": pa.int8()}
-
-
-def read(inputs: Inputs) -> Examples:
-    data = inputs.spec.data
-    wanted = data.columns.to_json()
-    train = read_table(inputs.train, wanted)
-    names = class_names(inputs.train, train, data.columns.label)
-    train = numbered(inputs.train, train, names)
-    if inputs.validation:
-        validation = numbered(inputs.validation, read_table(inputs.validation, wanted), names)
-    else:
-        mask = held_out(train["label"].to_numpy(), data.holdout, inputs.spec.training.seed)
-        train, validation = train.filter(~mask), train.filter(mask)
-    return Examples(train, validation, dict(zip(names, np.bincount(train["label"]).tolist(), strict=True)))
+_TOKEN_COLUMNS = {"input_ids": TOKEN_IDS, "token_type_ids": pa.list_(pa.int8())}
 
 
-def supports(config: Any) -> bool:
-    remote = "AutoModelForSequenceClassification" in getattr(config, "auto_map", {})
-    return remote or type(config) in transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING
+class TextClassification(Classifier):
+    auto_class = "AutoModelForSequenceClassification"
+    pipeline = "text-classification"
+    peft_type = "SEQ_CLS"
 
+    @classmethod
+    def read(cls, source: Source, data: Data, omissions: Omissions) -> Iterator[Row]:
+        return read_tables(source, data, [layout_of(data, "text", "label")], omissions)
 
-def encode(rows: pa.Table, tokenizer: Any, max_length: int) -> pa.Table:
-    texts = [rows[field].to_pylist() for field in ("text", "textPair") if field in rows.column_names]
-    # One token over the limit tells a row that must be cut from one that just fits.
-    tokens = tokenizer(*texts, truncation=True, max_length=max_length + 1, return_attention_mask=False)
-    truncated = [len(ids) > max_length for ids in tokens["input_ids"]]
-    if long := np.flatnonzero(truncated).tolist():
-        cut = tokenizer(
-            *([side[row] for row in long] for side in texts), truncation=True, max_length=max_length
-        )
-        for name, column in tokens.items():
-            for row, values in zip(long, cut[name], strict=True):
-                column[row] = values
-    columns = {
-        name: pa.array(tokens[name], pa.large_list(kind))
-        for name, kind in _TOKEN_COLUMNS.items()
-        if name in tokens
-    }
-    return pa.table(columns | {"label": rows["label"], "truncated": truncated})
-
-
-def load_model(source: ModelSource, dataset: Dataset, tokenizer: Any) -> Any:
-    return source.load_weights(
-        transformers.AutoModelForSequenceClassification,
-        id2label=dict(enumerate(dataset.labels)),
-        label2id={name: number for number, name in enumerate(dataset.labels)},
-        problem_type="single_label_classification",
-        pad_token_id=tokenizer.pad_token_id,
-    )
-
-
-def collate(rows: pa.Table, tokenizer: Any) -> Batch:
-    lengths = pc.list_value_length(rows["input_ids"]).to_numpy()
-    present = np.arange(lengths.max()) < lengths[:, None]
-    if tokenizer.padding_side == "left" and tokenizer.cls_token:  # it classifies from the last position
-        present = np.ascontiguousarray(present[:, ::-1])
-    batch = {
-        "attention_mask": torch.from_numpy(present).long(),
-        "labels": torch.tensor(rows["label"].to_numpy()),
-    }
-    for name, padding in (("input_ids", tokenizer.pad_token_id), ("token_type_ids", 0)):
-        if name in rows.column_names:
-            padded = np.full(present.shape, padding, dtype=np.int64)
-            padded[present] = pc.list_flatten(rows[name]).to_numpy()
-            batch[name] = torch.from_numpy(padded)
-    return batch
-
-
-def count_targets(rows: pa.Table) -> int:
-    return len(rows)
-
-
-def loss(model: Any, batch: Batch) -> Tensor:
-    return cross_entropy(_logits(model, batch), batch["labels"], reduction="sum")
-
-
-def score(model: Any, batch: Batch) -> Tensor:
-    logits, labels = _logits(model, batch), batch["labels"]
-    return torch.stack([cross_entropy(logits, labels, reduction="none"), logits.argmax(-1), labels], dim=1)
-
-
-def metrics(scores: Scores) -> dict[str, float]:
-    from sklearn.metrics import (
-        accuracy_score,
-        f1_score,
-        matthews_corrcoef,
-    )  # a second that start-up can spare
-
-    predicted, true = scores[:, 1].astype(int), scores[:, 2].astype(int)
-    with warnings.catch_warnings(action="ignore"):  # about classes that a small validation set lacks
-        return {
-            "loss": float(scores[:, 0].mean()),
-            "accuracy": float(accuracy_score(true, predicted)),
-            "f1": float(f1_score(true, predicted, average="macro")),
-            "matthews_correlation": float(matthews_corrcoef(true, predicted)),
+    def encode(self, rows: pa.RecordBatch) -> dict[str, Any]:
+        texts = [rows[field].to_pylist() for field in ("text", "textPair") if field in rows.column_names]
+        tokens = self.processor(*texts, return_attention_mask=False, verbose=False)
+        lengths = np.array([len(ids) for ids in tokens["input_ids"]])
+        # Only the tokenizer knows how to cut a pair, and which tokens must stay at the end.
+        if long := np.flatnonzero(lengths > self.max_length).tolist():
+            sides = ([side[row] for row in long] for side in texts)
+            cut = self.processor(*sides, truncation=True, max_length=self.max_length)
+            for name, column in tokens.items():
+                for row, values in zip(long, cut[name], strict=True):
+                    column[row] = values
+        columns = {
+            name: pa.array(tokens[name], kind) for name, kind in _TOKEN_COLUMNS.items() if name in tokens
         }
+        return columns | {"length": lengths, "targets": np.minimum(lengths, 1)}
 
+    def load_model(self, source: ModelSource) -> Loaded:
+        return load_for_tokenizer(
+            self, source, pad_token_id=self.processor.pad_token_id, **self.head_settings
+        )
 
-def _logits(model: Any, batch: Batch) -> Tensor:
-    logits: Tensor = model(**{name: value for name, value in batch.items() if name != "labels"}).logits
-    return logits.float()
+    def collate(self, rows: pa.RecordBatch, chance: Chance) -> Batch:
+        tokenizer = self.processor
+        classifies_from_the_end = tokenizer.padding_side == "left" and bool(tokenizer.cls_token)
+        batch = padded(rows, tokenizer.pad_token_id, on_left=classifies_from_the_end)
+        return batch | {"labels": torch.tensor(rows["label"].to_numpy())}

@@ -79,6 +79,7 @@ class _Worker:
         from finetune_workloads.engine.loop import Loop
         from finetune_workloads.workers.process_group import join_group
 
+        plan.model.scratch.mkdir(parents=True, exist_ok=True)  # the driver's is in another pod
         self._group = join_group(hardware.uses_gpus, hardware.threads)
         try:
             trained = Loop(plan, self._group, self._channel.send, self._notice.given).run()

@@ -1,0 +1,17 @@
+# A 7B model with QLoRA on one L4, from and to Cloud Storage. The Secret `hub` holds HF_TOKEN.
+apiVersion: finetune.dev/v1alpha1
+kind: FineTuneJob
+metadata:
+  name: shop-assistant
+spec:
+  task: sft
+  model:
+    name: Qwen/Qwen2.5-7B-Instruct
+    lora: {rank: 16, quantize: true}
+  data:
+    train: gs://team-data/conversations/*.jsonl.gz
+  training: {epochs: 2, batchSize: 16, gradientCheckpointing: true}
+  compute: {accelerator: nvidia-l4, memory: 24Gi}
+  output: gs://team-models/runs
+  publish: {repo: my-team/shop-assistant}
+  secrets: [hub]

@@ -1,0 +1,1 @@
+"""Pretrained models: finding and opening them, adapting them, and publishing the result."""

@@ -1,0 +1,66 @@
+"""Encodes spooled rows, in this process or spread over a Ray cluster, to the same result."""
+
+import logging
+import socket
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from finetune_api.reasons import JobError, Reason
+from finetune_workloads.data.classes import Classes
+from finetune_workloads.data.shards import read_batches
+from finetune_workloads.tasks import Task
+
+log = logging.getLogger(__name__)
+
+SHARDS_WORTH_SPREADING = 12  # fewer are encoded before Ray Data's workers have loaded the tokenizer
+
+
+@dataclass(frozen=True)
+class Encoder:
+    task: Task
+    classes: Classes | None
+
+    def encode_all(self, shards: list[Path], on_ray: bool) -> Iterator[pa.RecordBatch]:
+        if on_ray and len(shards) >= SHARDS_WORTH_SPREADING:
+            return self._spread(shards)
+        return (self._encode(rows) for shard in shards for rows in read_batches(shard))
+
+    def _encode(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        columns = self.task.encode(rows)
+        columns |= {name: pa.array(columns[name], pa.int32()) for name in ("length", "targets")}
+        if self.classes:
+            columns["label"] = [self.classes.numbers[label] for label in rows["label"].to_pylist()]
+        return pa.record_batch(columns)
+
+    def _spread(self, shards: list[Path]) -> Iterator[pa.RecordBatch]:
+        import ray.data
+
+        context = ray.data.DataContext.get_current()
+        context.execution_options.preserve_order = True
+        context.enable_progress_bars = False
+        # Read on this node, which has the files, and encoded on any.
+        files = ray.data.read_binary_files(
+            [f"local://{path}" for path in shards], override_num_blocks=len(shards)
+        )
+        hosts = set()
+        for done in files.map(self._encode_file, scheduling_strategy="SPREAD").iter_rows():
+            if done["problem"]:
+                raise JobError(Reason.BAD_DATA, done["problem"])
+            hosts.add(done["host"])
+            yield from read_batches(done["shard"])
+        log.info("Ray Data encoded %d shards on %d host(s).", len(shards), len(hosts))
+
+    def _encode_file(self, file: dict[str, Any]) -> dict[str, Any]:
+        done = {"host": socket.gethostname(), "problem": "", "shard": b""}
+        try:
+            table = pa.Table.from_batches([self._encode(rows) for rows in read_batches(file["bytes"])])
+        except JobError as error:  # Ray would bury it in a traceback
+            return done | {"problem": error.message}
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_file(sink, table.schema) as writer:
+            writer.write_table(table)
+        return done | {"shard": sink.getvalue().to_pybytes()}

@@ -1,0 +1,81 @@
+"""What any storage can do. There is no rename and no append, because buckets have neither."""
+
+import hashlib
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+
+@dataclass(frozen=True, order=True)
+class Place(ABC):
+    """A file or a folder, which need not exist. Every failure is an OSError, and none passes for absence."""
+
+    address: str
+
+    def __str__(self) -> str:
+        return self.address
+
+    def __truediv__(self, name: str) -> Self:
+        return type(self)(f"{self.address.rstrip('/')}/{name}")
+
+    @property
+    def name(self) -> str:
+        return self.address.rpartition("/")[2]
+
+    @property
+    def parent(self) -> Self:
+        return type(self)(self.address.rpartition("/")[0] or "/")
+
+    @property
+    def path(self) -> Path | None:
+        """Where it is on this machine, if it is."""
+        return None
+
+    @abstractmethod
+    def read(self) -> bytes: ...
+
+    @abstractmethod
+    def write(self, content: bytes) -> None: ...
+
+    @abstractmethod
+    def download(self, target: Path) -> None: ...
+
+    @abstractmethod
+    def upload(self, source: Path) -> None: ...
+
+    @abstractmethod
+    def entries(self) -> list[Self]:
+        """A folder's own files and folders, by name. A folder that does not exist has none."""
+
+    @abstractmethod
+    def files(self) -> dict[Self, str | None]:
+        """The file itself, all files below the folder, or the files that the pattern matches.
+
+        Each comes with the tag that the storage has for its contents, if it has one.
+        """
+
+    @abstractmethod
+    def remove(self) -> None:
+        """Removes a file or a whole folder, if it is there."""
+
+    @abstractmethod
+    def try_writing(self) -> None:
+        """Writes where the folder is or would be made, and leaves nothing behind."""
+
+    @contextmanager
+    def on_disk(self) -> Iterator[Path]:
+        """The file itself, or a copy that lasts as long as the block."""
+        if self.path:
+            yield self.path
+            return
+        with tempfile.TemporaryDirectory(prefix="finetune-") as scratch:
+            self.download(Path(scratch) / "copy")
+            yield Path(scratch) / "copy"
+
+    def sha256(self) -> str:
+        with self.on_disk() as path, path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()

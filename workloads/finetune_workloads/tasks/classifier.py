@@ -1,0 +1,46 @@
+"""What the tasks that give each row one class share."""
+
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from finetune_workloads.tasks.task import Batch, Scores, Task
+
+
+class Classifier(Task):
+    @property
+    def head_settings(self) -> dict[str, Any]:
+        return {
+            "id2label": dict(enumerate(self.labels)),
+            "label2id": {name: number for number, name in enumerate(self.labels)},
+            "problem_type": "single_label_classification",
+        }
+
+    def loss(self, model: Any, batch: Batch) -> Tensor:
+        return cross_entropy(_logits(model, batch), batch["labels"], reduction="sum")
+
+    def score(self, model: Any, batch: Batch) -> Tensor:
+        logits, labels = _logits(model, batch), batch["labels"]
+        return torch.stack(
+            [cross_entropy(logits, labels, reduction="none"), logits.argmax(-1), labels], dim=1
+        )
+
+    def metrics(self, scores: Scores) -> dict[str, float]:
+        import sklearn.metrics  # a second that start-up can spare
+
+        predicted, true = scores[:, 1].astype(int), scores[:, 2].astype(int)
+        with warnings.catch_warnings(action="ignore"):  # about classes that a small validation set lacks
+            return {
+                "loss": float(scores[:, 0].mean()),
+                "accuracy": float(sklearn.metrics.accuracy_score(true, predicted)),
+                "f1": float(sklearn.metrics.f1_score(true, predicted, average="macro")),
+                "matthews_correlation": float(sklearn.metrics.matthews_corrcoef(true, predicted)),
+            }
+
+
+def _logits(model: Any, batch: Batch) -> Tensor:
+    logits: Tensor = model(**{name: value for name, value in batch.items() if name != "labels"}).logits
+    return logits.float()

@@ -1,0 +1,70 @@
+"""One class for each image."""
+
+import math
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+import transformers
+from PIL import Image, ImageOps
+
+from finetune_api.spec import Data
+from finetune_workloads.data.columns import WHERE, Row
+from finetune_workloads.data.images import decode, read_images, require_usable
+from finetune_workloads.data.order import Chance
+from finetune_workloads.data.sources import Source
+from finetune_workloads.data.tables import Omissions
+from finetune_workloads.models.source import Loaded, ModelSource
+from finetune_workloads.tasks.classifier import Classifier
+from finetune_workloads.tasks.task import Batch
+
+_SMALLEST_CROP = 0.5  # of the area
+_MOST_STRETCH = 4 / 3
+_LENGTH = 196  # what an image weighs beside text: a vision transformer's patches
+
+
+class ImageClassification(Classifier):
+    auto_class = "AutoModelForImageClassification"
+    pipeline = "image-classification"
+    default_max_length = None
+
+    @classmethod
+    def read(cls, source: Source, data: Data, omissions: Omissions) -> Iterator[Row]:
+        return read_images(source, data, omissions)
+
+    @classmethod
+    def load_processor(cls, source: ModelSource) -> Any:
+        return source.image_processor()
+
+    def encode(self, rows: pa.RecordBatch) -> dict[str, Any]:
+        """The files stay as they are, since each epoch crops them anew."""
+        with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+            list(threads.map(require_usable, rows["image"].to_pylist(), rows[WHERE].to_pylist()))
+        return {"image": rows["image"], "length": [_LENGTH] * len(rows), "targets": [1] * len(rows)}
+
+    def load_model(self, source: ModelSource) -> Loaded:
+        return source.weights(transformers.AutoModelForImageClassification, **self.head_settings)
+
+    def collate(self, rows: pa.RecordBatch, chance: Chance) -> Batch:
+        def pixels(content: bytes, random: np.random.RandomState) -> Batch:
+            image = decode(content) if chance.epoch is None else self._varied(decode(content), random)
+            return dict(self.processor(image, return_tensors="pt"))
+
+        with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+            images = list(threads.map(pixels, rows["image"].to_pylist(), chance.of_rows()))
+        batch = {name: torch.cat([image[name] for image in images]) for name in images[0]}
+        return batch | {"labels": torch.tensor(rows["label"].to_numpy())}
+
+    def _varied(self, image: Image.Image, random: np.random.RandomState) -> Image.Image:
+        augmentation = self.spec.training.augmentation
+        if augmentation == "none":
+            return image
+        area, stretch = random.uniform(_SMALLEST_CROP, 1), _MOST_STRETCH ** random.uniform(-1, 1)
+        width = math.ceil(image.width * min(1, math.sqrt(area * stretch)))
+        height = math.ceil(image.height * min(1, math.sqrt(area / stretch)))
+        left, top = random.randint(image.width - width + 1), random.randint(image.height - height + 1)
+        image = image.crop((left, top, left + width, top + height))
+        return ImageOps.mirror(image) if augmentation == "crop-and-flip" and random.rand() < 0.5 else image

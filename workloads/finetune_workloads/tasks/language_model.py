@@ -1,0 +1,47 @@
+"""What the tasks that predict tokens share."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from finetune_workloads.models.source import Loaded, ModelSource
+from finetune_workloads.tasks.task import Batch, Scores, Task
+from finetune_workloads.tasks.tokens import load_for_tokenizer
+
+_LARGEST_EXPONENT = 700
+
+
+class LanguageModel(Task):
+    def load_model(self, source: ModelSource) -> Loaded:
+        return load_for_tokenizer(self, source)
+
+    def loss(self, model: Any, batch: Batch) -> Tensor:
+        """Logits are a model's largest tensor, so only the positions that have a target get any."""
+        positions = batch["positions"]
+
+        def select(_: Any, inputs: tuple[Tensor]) -> Tensor:
+            return inputs[0].flatten(0, 1)[positions][None]
+
+        with model.get_output_embeddings().register_forward_pre_hook(select):
+            logits = model(input_ids=batch["input_ids"], attention_mask=batch["attention_mask"]).logits
+        logits = logits.flatten(0, 1)
+        if len(logits) != len(positions):  # the model multiplies by its head's weights itself
+            logits = logits[positions]
+        return cross_entropy(logits.float(), batch["labels"], reduction="sum")
+
+    def score(self, model: Any, batch: Batch) -> Tensor:
+        return torch.tensor([[self.loss(model, batch).item(), len(batch["labels"])]], dtype=torch.float64)
+
+    def metrics(self, scores: Scores) -> dict[str, float]:
+        loss = float(scores[:, 0].sum() / scores[:, 1].sum())
+        return {"loss": loss, "perplexity": math.exp(min(loss, _LARGEST_EXPONENT))}
+
+
+def targets_at(predicts: NDArray[np.bool_], labels: NDArray[np.int64]) -> Batch:
+    """The positions of a padded batch that predict a token, and those tokens."""
+    return {"positions": torch.from_numpy(np.flatnonzero(predicts)), "labels": torch.from_numpy(labels)}
