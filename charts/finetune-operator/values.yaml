@@ -8,13 +8,14 @@ images:
 
 # For jobs that do not say.
 defaults:
-  # pvc://claim/path. The claim is looked up in each job's own namespace.
+  # gs://bucket/path, s3://bucket/path or pvc://claim/path. A claim is looked up in each job's own namespace.
   output: ""
   # A Kueue LocalQueue.
   queue: default
 
 jobs:
   # The service account of the jobs' pods, in each job's namespace. It needs no Kubernetes permission.
+  # With Workload Identity, it is the one to give access to buckets.
   serviceAccount: default
   # The node label that spec.compute.accelerator is a value of.
   acceleratorLabel: cloud.google.com/gke-accelerator

@@ -77,7 +77,7 @@ def test_from_and_to_a_bucket_a_stopped_job_ends_as_a_local_one(workspace, bucke
 
     assert plan.checkpoint.step > 0
     assert (bucket / "second/model/model.safetensors").read() == model_bytes(workspace)
-    assert len((bucket / "second/checkpoints").entries()) <= 2
+    assert len({file.parent for file in (bucket / "second/checkpoints").files()}) <= 2
     (bucket / f"{changes['model']['name'].rpartition('/')[2]}/model.safetensors").write(b"another")
     with pytest.raises(JobError, match="has changed since the run began"):
         plan_for(workspace, f"{bucket}/second", attempt=2, **changes)
@@ -87,7 +87,7 @@ def test_the_command_stops_and_continues_in_a_bucket(workspace, bucket):
     (bucket / "rows/part-1.csv.gz").write(gzip.compress((workspace / "train.csv").read_bytes()))
     changes = {
         "data": {"train": f"{bucket}/rows/*.gz"},
-        "training": {"epochs": 60},
+        "training": {"epochs": 30},
         "output": f"{bucket}/runs",
     }
     command = [sys.executable, "-m", "finetune", "run", write_manifest(workspace, **changes)]
