@@ -59,7 +59,7 @@ def write_model(folder, architecture="bert", dropout=0.1, dtype="float32"):
     torch.manual_seed(0)
     auto_class = transformers.AutoModel
     size = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
-    if architecture in ("bert", "distilbert"):
+    if architecture in ("bert", "convbert", "distilbert"):
         auto_class = transformers.AutoModelForMaskedLM if architecture == "distilbert" else auto_class
         tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
         processor = transformers.BertTokenizer(vocab={token: number for number, token in enumerate(tokens)})

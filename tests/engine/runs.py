@@ -102,7 +102,7 @@ def train_with_little_memory_on_one_rank(group, plan):
     from finetune_workloads.tasks import classifier
 
     if group.rank == 1:
-        classifier._logits = limited_to(3, classifier._logits)
+        classifier.logits_of = limited_to(3, classifier.logits_of)
     return train(plan, group=group)
 
 

@@ -88,7 +88,7 @@ def test_out_of_memory_on_one_rank_splits_the_batch_on_all(no_dropout, tmp_path)
 
 
 def test_a_row_that_fits_no_gpu_fails_for_good(workspace, monkeypatch):
-    monkeypatch.setattr(classifier, "_logits", limited_to(0, None))
+    monkeypatch.setattr(classifier, "logits_of", limited_to(0, None))
     with pytest.raises(JobError) as failure:
         train(plan_for(workspace))
     assert failure.value.reason == Reason.OUT_OF_GPU_MEMORY

@@ -13,6 +13,7 @@ from finetune_workloads.data.order import Chance, Indices, pieces_within
 from finetune_workloads.engine.building import model_to_train, set_training, trainable
 from finetune_workloads.engine.group import Group
 from finetune_workloads.engine.optimizer import Optimizer
+from finetune_workloads.engine.passes import Passes
 from finetune_workloads.engine.precision import choose_dtype
 from finetune_workloads.events import Plan
 from finetune_workloads.runs.encoded import Split
@@ -26,7 +27,8 @@ CPU_TOKENS = 2048
 
 
 class Learner:
-    def __init__(self, plan: Plan, task: Task, group: Group, total_steps: int) -> None:
+    def __init__(self, plan: Plan, task: Task, group: Group, total_steps: int, plain: bool = False) -> None:
+        """`plain` turns the fast paths off, to check them against."""
         training = plan.spec.training
         self.task, self.device = task, group.device
         self._group, self._seed = group, training.seed
@@ -43,45 +45,46 @@ class Learner:
         set_training(self.model)
         self.weights = trainable(self.model)
         self.optimizer = Optimizer(self.weights, plan.spec, total_steps, group, self.dtype)
+        self.passes = Passes(
+            self.model, task, self.optimizer, group.device, self.dtype, plain or self.sharded
+        )
 
     def backward(self, split: Split, batch: Indices, step: int, epoch: int) -> bool:
         """Computes this rank's part of the batch's gradient. False if the GPU ran out of memory."""
         if not self.model.training:
             set_training(self.model)
-        self._seed_dropout(step)
-        self.optimizer.clear()
-        targets = int(split.targets[batch].sum())
+        weight = 1 / int(split.targets[batch].sum())
         try:
-            for piece, counts in self._pieces(split, batch, epoch):
-                with self._autocast():
-                    loss = self.task.loss(self.model, piece)
-                self.optimizer.accumulate(loss / targets if counts else loss * 0)
+            pieces = self.passes.ready(
+                (piece, weight * counts) for piece, counts in self._pieces(split, batch, epoch)
+            )
+            self._seed_dropout(step)
+            self.optimizer.clear()
+            for piece in pieces:
+                self.passes.backward(piece)
         except torch.OutOfMemoryError:
             self._require_splittable()
             return False
         return True
 
-    @torch.no_grad()
     def score(self, split: Split, batch: Indices) -> list[Tensor] | None:
         """The task's scores for this rank's rows, in pieces. None if the GPU ran out of memory."""
         if self.model.training:
             self.model.eval()
         try:
-            with self._autocast():
-                scored = [
-                    (self.task.score(self.model, piece), counts)
-                    for piece, counts in self._pieces(split, batch, None)
-                ]
+            scored = [
+                (self.passes.score(piece), counts) for piece, counts in self._pieces(split, batch, None)
+            ]
         except torch.OutOfMemoryError:
             self._require_splittable()
             return None
-        return [scores.cpu() for scores, counts in scored if counts]
+        return [scores for scores, counts in scored if counts]
 
     def split_further(self) -> None:
         if self.micro_batch_size == 1:
             raise out_of_gpu_memory("A single row does not fit in the GPU's memory.")
         self.micro_batch_size, self.was_split = ceil(self.micro_batch_size / 2), True
-        torch.cuda.empty_cache()
+        self.passes.free_memory()
         if self._group.leads:
             log.warning(
                 "Out of GPU memory: now %d rows at a time. The batch is the same.", self.micro_batch_size
@@ -99,11 +102,7 @@ class Learner:
         turns = max(len(pieces_of(rank)) for rank in range(self._group.size)) if self.sharded else len(own)
         for turn in range(turns):
             rows = own[turn] if turn < len(own) else batch[-1:]
-            piece = self.task.collate(split.take(rows), Chance(self._seed, epoch, rows))
-            yield (
-                {name: tensor.to(self.device, non_blocking=True) for name, tensor in piece.items()},
-                turn < len(own),
-            )
+            yield self.task.collate(split.take(rows), Chance(self._seed, epoch, rows)), turn < len(own)
 
     def _require_splittable(self) -> None:
         if self.sharded:  # the other ranks are waiting within a layer
@@ -111,9 +110,6 @@ class Learner:
             raise out_of_gpu_memory(
                 f"{problem} Sharded, a job cannot lower spec.training.microBatchSize by itself."
             )
-
-    def _autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
     def _seed_dropout(self, step: int) -> None:
         seed = int(np.random.SeedSequence([self._seed, step, self._group.rank]).generate_state(1)[0])

@@ -217,11 +217,11 @@ class Loop:
 
     def _describe(self) -> None:
         log.info(
-            "%s of %d, on %d %s process(es) in %s%s.",
+            "%s of %d, on %d %s process(es) in %s, %s.",
             f"Resuming from step {self._step}" if self._step else "Starting at step 0",
             self._total_steps,
             self._group.size,
             "GPU" if self._group.device.type == "cuda" else "CPU",
             str(self._learner.dtype).removeprefix("torch."),
-            ", sharded" if self._learner.sharded else "",
+            "sharded" if self._learner.sharded else self._learner.passes,
         )

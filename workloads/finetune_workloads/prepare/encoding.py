@@ -42,12 +42,14 @@ class Encoder:
         context = ray.data.DataContext.get_current()
         context.execution_options.preserve_order = True
         context.enable_progress_bars = False
-        # Read on this node, which has the files, and encoded on any.
-        files = ray.data.read_binary_files(
-            [f"local://{path}" for path in shards], override_num_blocks=len(shards)
+        # Read on this node, which has the files, and encoded on any. Unequal CPUs keep the two steps apart.
+        here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+        paths = ray.data.from_items([str(path) for path in shards], override_num_blocks=len(shards))
+        files = paths.map(
+            _read_file, label_selector=here, num_cpus=0, compute=ray.data.TaskPoolStrategy(size=1)
         )
         hosts = set()
-        for done in files.map(self._encode_file, scheduling_strategy="SPREAD").iter_rows():
+        for done in files.map(self._encode_file, num_cpus=1).iter_rows():
             if done["problem"]:
                 raise JobError(Reason.BAD_DATA, done["problem"])
             hosts.add(done["host"])
@@ -64,3 +66,7 @@ class Encoder:
         with pa.ipc.new_file(sink, table.schema) as writer:
             writer.write_table(table)
         return done | {"shard": sink.getvalue().to_pybytes()}
+
+
+def _read_file(row: dict[str, Any]) -> dict[str, Any]:
+    return {"bytes": Path(row["item"]).read_bytes()}

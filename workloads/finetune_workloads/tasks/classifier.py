@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from finetune_workloads.tasks.task import Batch, Scores, Task
+from finetune_workloads.tasks.task import Batch, Scores, Task, logits_of
 
 
 class Classifier(Task):
@@ -20,10 +20,10 @@ class Classifier(Task):
         }
 
     def loss(self, model: Any, batch: Batch) -> Tensor:
-        return cross_entropy(_logits(model, batch), batch["labels"], reduction="sum")
+        return cross_entropy(logits_of(model, batch).float(), batch["labels"], reduction="sum")
 
     def score(self, model: Any, batch: Batch) -> Tensor:
-        logits, labels = _logits(model, batch), batch["labels"]
+        logits, labels = logits_of(model, batch).float(), batch["labels"]
         return torch.stack(
             [cross_entropy(logits, labels, reduction="none"), logits.argmax(-1), labels], dim=1
         )
@@ -39,8 +39,3 @@ class Classifier(Task):
                 "f1": float(sklearn.metrics.f1_score(true, predicted, average="macro")),
                 "matthews_correlation": float(sklearn.metrics.matthews_corrcoef(true, predicted)),
             }
-
-
-def _logits(model: Any, batch: Batch) -> Tensor:
-    logits: Tensor = model(**{name: value for name, value in batch.items() if name != "labels"}).logits
-    return logits.float()

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from finetune_workloads.models.source import Loaded, ModelSource
-from finetune_workloads.tasks.task import Batch, Scores, Task
+from finetune_workloads.tasks.task import Batch, Scores, Task, logits_of
 from finetune_workloads.tasks.tokens import load_for_tokenizer
 
 _LARGEST_EXPONENT = 700
@@ -22,17 +22,18 @@ class LanguageModel(Task):
 
     def loss(self, model: Any, batch: Batch) -> Tensor:
         """Logits are a model's largest tensor, so only the positions that have a target get any."""
-        positions = batch["positions"]
+        selected = False
 
         def select(_: Any, inputs: tuple[Tensor]) -> Tensor:
-            return inputs[0].flatten(0, 1)[positions][None]
+            nonlocal selected
+            selected = True
+            return inputs[0].flatten(0, 1).index_select(0, batch["positions"])[None]
 
         with model.get_output_embeddings().register_forward_pre_hook(select):
-            logits = model(input_ids=batch["input_ids"], attention_mask=batch["attention_mask"]).logits
-        logits = logits.flatten(0, 1)
-        if len(logits) != len(positions):  # the model multiplies by its head's weights itself
-            logits = logits[positions]
-        return cross_entropy(logits.float(), batch["labels"], reduction="sum")
+            logits = logits_of(model, batch)
+        if not selected:  # the model multiplies by its head's weights itself
+            logits = select(None, (logits,))
+        return cross_entropy(logits[0].float(), batch["labels"], reduction="sum")
 
     def score(self, model: Any, batch: Batch) -> Tensor:
         return torch.tensor([[self.loss(model, batch).item(), len(batch["labels"])]], dtype=torch.float64)

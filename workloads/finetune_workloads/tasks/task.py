@@ -39,6 +39,10 @@ class Task(ABC):
     max_length: int
     labels: list[str]
 
+    @property
+    def pads_on_left(self) -> bool:
+        return False
+
     @classmethod
     @abstractmethod
     def read(cls, source: Source, data: Data, omissions: Omissions) -> Iterator[Row]: ...
@@ -77,3 +81,10 @@ class Task(ABC):
     @abstractmethod
     def metrics(self, scores: Scores) -> dict[str, float]:
         """`loss` and the task's other metrics."""
+
+
+def logits_of(model: Any, batch: Batch) -> Tensor:
+    logits: Tensor = model(
+        **{name: batch[name] for name in batch if name not in ("labels", "positions")}
+    ).logits
+    return logits

@@ -25,6 +25,11 @@ class TextClassification(Classifier):
     pipeline = "text-classification"
     peft_type = "SEQ_CLS"
 
+    @property
+    def pads_on_left(self) -> bool:
+        """For a model that classifies from its last position."""
+        return self.processor.padding_side == "left" and bool(self.processor.cls_token)
+
     @classmethod
     def read(cls, source: Source, data: Data, omissions: Omissions) -> Iterator[Row]:
         return read_tables(source, data, [layout_of(data, "text", "label")], omissions)
@@ -51,7 +56,5 @@ class TextClassification(Classifier):
         )
 
     def collate(self, rows: pa.RecordBatch, chance: Chance) -> Batch:
-        tokenizer = self.processor
-        classifies_from_the_end = tokenizer.padding_side == "left" and bool(tokenizer.cls_token)
-        batch = padded(rows, tokenizer.pad_token_id, on_left=classifies_from_the_end)
+        batch = padded(rows, self.processor.pad_token_id, self.pads_on_left)
         return batch | {"labels": torch.tensor(rows["label"].to_numpy())}

@@ -17,6 +17,7 @@ from finetune_workloads.events import Arrived, Ended, Logged, Noticed, Plan, Tra
 from finetune_workloads.logs import capture_libraries
 from finetune_workloads.notice import Notice
 from finetune_workloads.workers.channel import Address, WorkerEnd, in_background
+from finetune_workloads.workers.tuning import CPU_TUNING
 
 if TYPE_CHECKING:
     from finetune_workloads.engine.group import Group
@@ -34,11 +35,7 @@ class Hardware:
 
 
 def work(plan: Plan, hardware: Hardware, driver: Address, notice: Notice) -> None:
-    os.environ.update(hardware.environment)
-    # On CPUs, torch keeps a thousand kernels, each for one shape of batch. Unpadded batches seldom repeat
-    # a shape, so that costs a small model half a gigabyte and saves no time.
-    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(cache, "32")
+    os.environ.update(CPU_TUNING | dict(os.environ) | hardware.environment)
     with notice.holding():
         _Worker(WorkerEnd(driver), notice).run(plan, hardware)
 

@@ -1,0 +1,95 @@
+"""transformers' Trainer, TRL and Unsloth, set up as their documentation has them."""
+
+import os
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from benchmarks.steps.contenders import DEVICE, TRAINER_SETTINGS
+from finetune_workloads.data.images import decode
+from finetune_workloads.data.order import Order
+from finetune_workloads.engine.building import task_of
+from finetune_workloads.runs.encoded import Split
+
+_GRAPH_FRIENDLY = 128  # padding that leaves a compiled model few shapes
+
+
+def rows_in_our_order(plan: Any, steps: int) -> list[dict[str, Any]]:
+    split = Split(plan.rows_folder.path, "train")
+    order = Order(len(split), plan.spec.training)
+    rows = split.take(np.concatenate([order.batch(step) for step in range(steps)])).to_pylist()
+    return [{key: row[key] for key in row if key not in ("length", "targets")} for row in rows]
+
+
+def _settings(plan: Any, steps: int) -> dict[str, Any]:
+    return {
+        "output_dir": str(plan.run_folder / "peer"),
+        "max_steps": steps,
+        "per_device_train_batch_size": plan.spec.training.batch_size,
+        "learning_rate": plan.spec.learning_rate,
+        "weight_decay": plan.spec.training.weight_decay,
+        "optim": "adamw_torch_fused",
+        "train_sampling_strategy": "sequential",
+        "use_cpu": DEVICE.type == "cpu",
+        "disable_tqdm": True,
+    }
+
+
+def trainer(plan: Any, steps: int, name: str) -> transformers.Trainer:
+    task = task_of(plan, plan.rows_folder.path)
+    model = getattr(transformers, task.auto_class).from_pretrained(plan.spec.model.name)
+    settings = _settings(plan, steps) | TRAINER_SETTINGS[name] | {"remove_unused_columns": False}
+    if plan.spec.task == "image-classification":
+        collate: Any = partial(_collate_images, task.processor)
+        if name in ("bf16", "compiled"):
+            model = model.to(memory_format=torch.channels_last)
+            settings["dataloader_num_workers"] = (os.cpu_count() or 1) - 1 if DEVICE.type == "cuda" else 0
+    elif name == "recipe" and task.labels:
+        collate = transformers.DataCollatorWithPadding(task.processor, "max_length", task.max_length)
+    elif task.labels:
+        multiple = min(_GRAPH_FRIENDLY, task.max_length // 16) if name == "compiled" else None
+        collate = transformers.DataCollatorWithPadding(task.processor, pad_to_multiple_of=multiple)
+    else:
+        collate = transformers.DataCollatorForLanguageModeling(task.processor, plan.spec.task == "masked-lm")
+    return transformers.Trainer(
+        model, transformers.TrainingArguments(**settings), collate, rows_in_our_order(plan, steps)
+    )
+
+
+def sft_trainer(plan: Any, steps: int, unsloth: bool) -> transformers.Trainer:
+    import datasets
+    import peft
+    import trl
+
+    settings = _settings(plan, steps) | {
+        "bf16": True,
+        "gradient_checkpointing": False,
+        "completion_only_loss": True,
+    }
+    if unsloth:
+        from unsloth import FastLanguageModel
+
+        model, _ = FastLanguageModel.from_pretrained(plan.spec.model.name, load_in_4bit=False)
+        model = FastLanguageModel.get_peft_model(model, r=16, lora_alpha=32, use_gradient_checkpointing=False)
+        settings |= {"padding_free": False, "pad_to_multiple_of": _GRAPH_FRIENDLY}
+    else:
+        lora = peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM")
+        model = peft.get_peft_model(
+            transformers.AutoModelForCausalLM.from_pretrained(plan.spec.model.name), lora
+        )
+    rows = [
+        {"input_ids": row["input_ids"], "completion_mask": list(map(int, row["learnt"]))}
+        for row in rows_in_our_order(plan, steps)
+    ]
+    tokenizer = task_of(plan, plan.rows_folder.path).processor
+    return trl.SFTTrainer(
+        model, trl.SFTConfig(**settings), None, datasets.Dataset.from_list(rows), processing_class=tokenizer
+    )
+
+
+def _collate_images(processor: Any, rows: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
+    batch = processor([decode(row["image"]) for row in rows], return_tensors="pt")
+    return {"pixel_values": batch["pixel_values"], "labels": torch.tensor([row["label"] for row in rows])}
