@@ -39,7 +39,7 @@ CHECKED = {
     },
     "bert masked": replace(CLASSIFY, task="masked-lm"),
     "gpt2": replace(CLASSIFY, task="causal-lm", architecture="gpt2"),
-    "llama lora": replace(CLASSIFY, task="sft", architecture="llama", lora=True),
+    "llama lora": replace(CLASSIFY, task="sft", architecture="llama", lengths=(24, 0.4), lora=True),
     "resnet": replace(
         CASES["resnet-jpeg"], batch_size=4, config={"hidden_sizes": [16, 32], "depths": [1, 1]}
     ),

@@ -9,13 +9,15 @@ from finetune_workloads.inputs import Inputs
 from finetune_workloads.runs.encoded import Encoded, Prepared
 from finetune_workloads.runs.folder import RunFolder
 from finetune_workloads.storage import Place
+from finetune_workloads.workers.tuning import importing_quickly
 
 log = logging.getLogger(__name__)
 
 
 def check_inputs(inputs: Inputs, folder: RunFolder, on_ray: bool = False) -> Prepared:
     """Reads and encodes all inputs, which must be those of the run in the folder, if there is one."""
-    from finetune_workloads.prepare.pipeline import prepare  # loads torch, which a resume does without
+    with importing_quickly():
+        from finetune_workloads.prepare.pipeline import prepare  # loads torch, which a resume does without
 
     folder.require_same(inputs.spec, inputs.checksums)
     owner = folder.owner()

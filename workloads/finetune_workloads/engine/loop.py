@@ -155,7 +155,7 @@ class Loop:
             self._notify(Saved(checkpoint=SavedCheckpoint(step=checkpoint.step, time=checkpoint.time)))
             self._write_history(checkpoint, saved["history"]["losses"])
 
-        self._saver.start(checkpoint, self._state(), when_whole)
+        self._saver.start(checkpoint, self._state(checkpoint.step), when_whole)
         self._saved_step, self._saved_at, self._save_due = self._step, time.monotonic(), False
 
     def _write_history(self, checkpoint: Checkpoint, losses: torch.Tensor) -> None:
@@ -165,16 +165,17 @@ class Loop:
     def _resume(self, checkpoint: Checkpoint) -> None:
         with storage_errors():
             checkpoints = self._folder.checkpoints(checkpoint.fingerprint)
-            restore(checkpoints.place / checkpoint.name, checkpoint, self._state())
+            restore(checkpoints.place / checkpoint.name, checkpoint, self._state(checkpoint.step))
             if self._group.leads:
                 self._write_history(checkpoint, self._losses.cpu())
         self._learner.optimizer.load_scaler_state(checkpoint.loss_scaler)
         self._step, self._validations, self._best = checkpoint.step, checkpoint.validations, checkpoint.best
 
-    def _state(self) -> Parts:
+    def _state(self, step: int) -> Parts:
+        """After the last step the optimizer, two thirds of a checkpoint, is of no more use."""
         return {
             "model": self._learner.weights,
-            "optimizer": self._learner.optimizer.tensors(),
+            "optimizer": self._learner.optimizer.tensors() if step < self._total_steps else {},
             "history": {"losses": self._losses},
         }
 

@@ -27,6 +27,7 @@ class Crew:
     def train(self, plan: Plan) -> None:
         """Blocks until the workers are gone. What they achieve arrives as events."""
         os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.25"
+        os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"  # a process that the notice does without
         os.environ["TRAIN_ENABLE_SHARE_CUDA_VISIBLE_DEVICES"] = "1"  # NCCL must see the node's other GPUs
         # TorchTrainer would load torch in the controller, and open its store on every interface.
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:

@@ -17,7 +17,7 @@ from finetune_workloads.events import Arrived, Ended, Logged, Noticed, Plan, Tra
 from finetune_workloads.logs import capture_libraries
 from finetune_workloads.notice import Notice
 from finetune_workloads.workers.channel import Address, WorkerEnd, in_background
-from finetune_workloads.workers.tuning import CPU_TUNING
+from finetune_workloads.workers.tuning import CPU_TUNING, importing_quickly
 
 if TYPE_CHECKING:
     from finetune_workloads.engine.group import Group
@@ -70,11 +70,12 @@ class _Worker:
     def _train(self, plan: Plan, hardware: Hardware) -> Trained | Ended | None:
         """Only the leader knows when the last save is whole, so only it tells how training ended."""
         # Imported here so that the driver and Ray Train's controller need not load torch.
-        import torch
+        with importing_quickly():
+            import torch
 
-        from finetune_workloads.engine.learner import out_of_gpu_memory
-        from finetune_workloads.engine.loop import Loop
-        from finetune_workloads.workers.process_group import join_group
+            from finetune_workloads.engine.learner import out_of_gpu_memory
+            from finetune_workloads.engine.loop import Loop
+            from finetune_workloads.workers.process_group import join_group
 
         plan.model.scratch.mkdir(parents=True, exist_ok=True)  # the driver's is in another pod
         self._group = join_group(hardware.uses_gpus, hardware.threads)
