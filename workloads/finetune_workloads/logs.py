@@ -24,6 +24,7 @@ def capture_libraries(handler: logging.Handler | None = None) -> None:
     import huggingface_hub.utils.logging
     import transformers.utils.logging
 
+    transformers.utils.logging.disable_progress_bar()
     transformers.utils.logging.get_logger()
     huggingface_hub.utils.logging.get_logger()
     for name in ("transformers", "huggingface_hub"):

@@ -53,6 +53,7 @@ class Loop:
         self._best: Best | None = None
         if plan.checkpoint:
             self._resume(plan.checkpoint)
+        self._saver.reserve(self._state(self._step))
         self._first_step = self._saved_step = self._checked_step = self._step
         self._save_due = self._stopping = False
         self._started_at = self._saved_at = time.monotonic()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from finetune_api.reasons import RETRYABLE, JobError, Reason
@@ -38,21 +39,35 @@ class Saver:
         self._folder, self._attempt, self._keep = folder, attempt, keep
         self._rank, self._writers = rank, writers
         self._thread = ThreadPoolExecutor(1, "saver")
+        self._copies: dict[tuple[str, str], Tensor] = {}
         self._pending: Future[None] | None = None
+
+    def reserve(self, parts: Parts) -> None:
+        """Takes the memory for the copies now, beside the first steps. New memory is slow to write to, and
+        a job that lacks it should not find out when it is evicted."""
+        taken = [0] * self._writers
+        own = {}
+        for part, tensors in parts.items():
+            for name, tensor in tensors.items():
+                writer = taken.index(min(taken)) if is_sharded(tensor) else 0
+                taken[writer] += tensor.numel()
+                if writer == self._rank:
+                    own[part, name] = tensor.shape, tensor.dtype
+        self._pending = self._thread.submit(
+            self._copies.update,
+            ((key, torch.zeros(shape, dtype=dtype)) for key, (shape, dtype) in own.items()),
+        )
 
     def start(self, checkpoint: Checkpoint, parts: Parts, when_whole: Callable[[Parts], None]) -> None:
         if self._rank >= self._writers:
             return
         self.wait()
         copies: Parts = {part: {} for part in parts}
-        taken = [0] * self._writers
         for part, tensors in parts.items():
             for name, tensor in tensors.items():
-                writer = taken.index(min(taken)) if is_sharded(tensor) else 0
-                taken[writer] += tensor.numel()
                 gathered = whole(tensor.detach())
-                if writer == self._rank:
-                    copies[part][name] = gathered.to("cpu", copy=True).contiguous()
+                if (part, name) in self._copies:
+                    copies[part][name] = self._copies[part, name].copy_(gathered)
         self._pending = self._thread.submit(self._save, checkpoint, copies, when_whole)
 
     def wait(self) -> None:
