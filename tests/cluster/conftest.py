@@ -1,23 +1,14 @@
-"""Installs the chart and a team's namespace. Without a cluster these tests fail; they never skip."""
-
-import subprocess
-from pathlib import Path
+"""Without a cluster these tests fail; they never skip."""
 
 import pytest
 
 from tests.cluster.cluster import (
-    NAMESPACE,
     OPERATOR_NAMESPACE,
-    apply,
     get,
     kubectl,
-    kueue_object,
-    queue_objects,
 )
+from tests.cluster.installation import install
 from tests.waiting import until
-
-CHART = Path(__file__).parents[2] / "charts/finetune-operator"
-RESTRICTED = "pod-security.kubernetes.io/enforce=restricted"
 
 
 def pytest_addoption(parser):
@@ -35,32 +26,8 @@ def workloads_image(pytestconfig):
 
 @pytest.fixture(scope="session", autouse=True)
 def installed(pytestconfig, workloads_image, samples):
-    for name in (NAMESPACE, OPERATOR_NAMESPACE):
-        apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
-    _make_storage(workloads_image, pytestconfig.getoption("storage_class"))
-    kubectl("label", "namespace", NAMESPACE, OPERATOR_NAMESPACE, "--overwrite", RESTRICTED)
-    for path in samples.iterdir():
-        kubectl("cp", str(path), "shell:/storage/")
-    kubectl("exec", "shell", "--", "chmod", "-R", "a+rwX", "/storage")
-
-    values = {
-        "images.operator": pytestconfig.getoption("operator_image"),
-        "images.workloads": workloads_image,
-        "defaults.output": "pvc://storage/runs",
-        "defaults.queue": "one-job",
-        "jobs.reportSeconds": 1,
-        "jobs.checkAfterSeconds": 10,
-        "jobs.maxInspectors": 2,
-    }
-    settings = [f"--set={key}={value}" for key, value in values.items()]
-    helm = ["helm", "upgrade", "--install", "finetune", CHART, "-n", OPERATOR_NAMESPACE, "--wait", *settings]
-    subprocess.run(helm, check=True)
-    apply(
-        kueue_object("ResourceFlavor", "finetune-test"),
-        kueue_object("WorkloadPriorityClass", "finetune-test-high", value=1000),
-        *queue_objects("one-job", cpu=1),
-        *queue_objects("held", cpu=1, stopPolicy="Hold"),
-    )
+    option = pytestconfig.getoption
+    install(option("operator_image"), workloads_image, samples, option("storage_class"))
 
 
 @pytest.fixture(autouse=True)
@@ -93,38 +60,3 @@ def operator_switch():
 
     yield switch
     switch(True)
-
-
-def _make_storage(image, storage_class):
-    size = {"storage": "10Gi"}
-    shared = {"accessModes": ["ReadWriteMany"], "storageClassName": storage_class or "finetune-test"}
-    if not storage_class:
-        folder = {"path": "/var/lib/finetune-test", "type": "DirectoryOrCreate"}
-        spec = shared | {"capacity": size, "hostPath": folder}
-        apply(
-            {
-                "apiVersion": "v1",
-                "kind": "PersistentVolume",
-                "metadata": {"name": "finetune-test"},
-                "spec": spec,
-            }
-        )
-    spec = shared | {"resources": {"requests": size}}
-    apply(
-        {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "storage"}, "spec": spec}
-    )
-
-    # As root, and so before the namespace is restricted: it has to open the volume to the jobs' user.
-    container = {
-        "name": "shell",
-        "image": image,
-        "command": ["sleep", "infinity"],
-        "securityContext": {"runAsUser": 0},
-        "volumeMounts": [{"name": "storage", "mountPath": "/storage"}],
-    }
-    volumes = [{"name": "storage", "persistentVolumeClaim": {"claimName": "storage"}}]
-    spec = {"containers": [container], "volumes": volumes, "terminationGracePeriodSeconds": 1}
-    until(lambda: kubectl("get", "serviceaccount", "default", check=False).returncode == 0)
-    if kubectl("get", "pod", "shell", check=False).returncode:
-        apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "shell"}, "spec": spec})
-    kubectl("wait", "pod/shell", "--for=condition=Ready", "--timeout=600s")

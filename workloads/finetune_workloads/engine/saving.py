@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 Parts = dict[str, dict[str, Tensor]]
 """Named tensors by the part of the state that they belong to. Each part has files of its own."""
 
-SHARD_BYTES = 256 * 2**20
+SHARD_BYTES = 64 * 2**20  # a file is in memory twice more while it is written
 RETRY_SECONDS = (1, 2, 4, 8, 15, 30)
 _RECEIPT_POLL_SECONDS = 0.1
 
