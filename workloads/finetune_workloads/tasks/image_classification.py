@@ -46,7 +46,12 @@ class ImageClassification(Classifier):
         return {"image": rows["image"], "length": [_LENGTH] * len(rows), "targets": [1] * len(rows)}
 
     def load_model(self, source: ModelSource) -> Loaded:
-        return source.weights(transformers.AutoModelForImageClassification, **self.head_settings)
+        """A new head starts at zero. Random numbers would outweigh what a short job teaches it."""
+        loaded = source.weights(transformers.AutoModelForImageClassification, **self.head_settings)
+        for name, parameter in loaded.model.named_parameters():
+            if name in loaded.new and "classifier" in name and len(parameter) == len(self.labels):
+                torch.nn.init.zeros_(parameter)
+        return loaded
 
     def collate(self, rows: pa.RecordBatch, chance: Chance) -> Batch:
         def pixels(content: bytes, random: np.random.RandomState) -> Batch:
