@@ -59,7 +59,8 @@ def measure(name: str, folder: Path, options: argparse.Namespace, deadline: floa
 
 def as_cells(found: dict[str, float], floor_seconds: float) -> str:
     times = f"{found['step'] * 1e3:,.1f} | {found['whole']:.1f} | {found['save'] * 1e3:,.0f}"
-    return f"{times} | {found['memory'] / 1e9:.1f} | {floor_seconds / found['step']:.0%}"
+    ending = f"{found['validation']:.2f} | {found['export']:.1f}"
+    return f"{times} | {ending} | {found['memory'] / 1e9:.1f} | {floor_seconds / found['step']:.0%}"
 
 
 def main() -> None:
@@ -76,7 +77,8 @@ def main() -> None:
     deadline, peak = time.monotonic() + 60 * options.minutes, peak_per_second()
     hardware = torch.cuda.get_device_name() if ON_GPU else f"{torch.get_num_threads()} CPU threads"
     print(f"{hardware}, {peak / 1e12:.2f} TFLOP/s in bf16, torch {torch.__version__}")
-    print("| Case | Trainer | Step, ms | Whole, s | Save, ms | Memory, GB | Of peak |\n" + "|---" * 7 + "|")
+    print("| Case | Trainer | Step, ms | Whole, s | Save, ms | Score, s | Export, s | GB | Of peak |")
+    print("|---" * 9 + "|")
     for case in options.cases:
         if time.monotonic() > deadline:
             print(f"| {case} | not reached |")

@@ -12,6 +12,7 @@ import numpy as np
 
 ROWS = 2048
 IMAGES = 256
+VALIDATION_BATCHES = 3
 SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 
 
@@ -27,6 +28,7 @@ class Case:
     lora: bool = False
 
 
+# Qwen2.5-0.5B's sizes. Under its own name transformers would replace the tokenizer.
 _QWEN_05B = {
     "vocab_size": 151936,
     "hidden_size": 896,
@@ -44,7 +46,7 @@ CASES = {
     "distilbert-imdb": Case("text-classification", "distilbert", 16, 512, (245, 0.65)),
     "gpt2-wikitext": Case("causal-lm", "gpt2", 8, 128),
     "bert-masked": Case("masked-lm", "bert", 12, 256),
-    "lora-gsm8k": Case("sft", "qwen2", 8, 512, (143, 0.35), _QWEN_05B, lora=True),
+    "lora-gsm8k": Case("sft", "llama", 8, 512, (143, 0.35), _QWEN_05B, lora=True),
     "resnet-jpeg": Case("image-classification", "resnet", 32),
     # Nothing is tuned on these two.
     "minilm-banking": Case("text-classification", "bert", 32, 128, (12, 0.55), _MINILM),
@@ -69,13 +71,14 @@ def write_case(case: Case, folder: Path) -> dict[str, Any]:
                 model(torch.randn(2, 3, 64, 64))
         processor = transformers.AutoImageProcessor.from_pretrained(_image_settings(folder), backend="pil")
         train, validation = (
-            _write_images(folder / name, count, random) for name, count in (("train", IMAGES), ("dev", 4))
+            _write_images(folder / name, count, random)
+            for name, count in (("train", IMAGES), ("dev", VALIDATION_BATCHES * case.batch_size))
         )
     else:
         processor = _tokenizer(config.vocab_size, framed=case.task not in ("causal-lm", "sft"))
         train, validation = (
             _write_rows(case, folder / f"{name}.jsonl", count, config.vocab_size, random)
-            for name, count in (("train", ROWS), ("dev", 4))
+            for name, count in (("train", ROWS), ("dev", VALIDATION_BATCHES * case.batch_size))
         )
     model.save_pretrained(folder / "model")
     processor.save_pretrained(folder / "model")

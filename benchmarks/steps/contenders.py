@@ -7,6 +7,7 @@ import resource
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -46,12 +47,21 @@ class Stopwatch:
             self.mark("done")
         return last
 
+    def time_the_end(self, validate: Callable[[], object], export: Callable[[], object]) -> None:
+        self.mark("validating")
+        validate()
+        self.mark("validated")
+        export()
+        self.mark("exported")
+
     def figures(self) -> dict[str, float]:
         on_cpu = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         return {
             "step": (self.marks["done"] - self.marks["warm"]) / self.steps,
             "whole": self.marks["done"] - self.began,
             "save": self.marks["saved"] - self.marks["saving"],
+            "validation": self.marks["validated"] - self.marks["validating"],
+            "export": self.marks["exported"] - self.marks["validated"],
             "memory": torch.cuda.max_memory_reserved() if DEVICE.type == "cuda" else on_cpu,
         }
 
@@ -81,7 +91,9 @@ def run_ours(plan: Any, watch: Stopwatch) -> None:
             super()._save()
             watch.mark("saved")
 
-    TimedLoop(plan, Group(0, 1, DEVICE), lambda _: None, lambda: False).run()
+    loop = TimedLoop(plan, Group(0, 1, DEVICE), lambda _: None, lambda: False)
+    loop.run()
+    watch.time_the_end(loop._validate, loop._export)
 
 
 def run_peer(name: str, plan: Any, watch: Stopwatch) -> None:
@@ -102,6 +114,7 @@ def run_peer(name: str, plan: Any, watch: Stopwatch) -> None:
     peer = sft_trainer(plan, steps, name == "unsloth") if name in SFT_PEERS else trainer(plan, steps, name)
     peer.add_callback(Timing)
     peer.train()
+    watch.time_the_end(peer.evaluate, peer.save_model)
 
 
 def main() -> None:

@@ -17,11 +17,15 @@ from finetune_workloads.runs.encoded import Split
 _GRAPH_FRIENDLY = 128  # padding that leaves a compiled model few shapes
 
 
-def rows_in_our_order(plan: Any, steps: int) -> list[dict[str, Any]]:
-    split = Split(plan.rows_folder.path, "train")
-    order = Order(len(split), plan.spec.training)
-    rows = split.take(np.concatenate([order.batch(step) for step in range(steps)])).to_pylist()
-    return [{key: row[key] for key in row if key not in ("length", "targets")} for row in rows]
+def rows_in_our_order(plan: Any, steps: int) -> list[list[dict[str, Any]]]:
+    """The training rows, then the validation rows."""
+    train, validation = (Split(plan.rows_folder.path, name) for name in ("train", "validation"))
+    order = Order(len(train), plan.spec.training)
+    tables = (
+        train.take(np.concatenate([order.batch(step) for step in range(steps)])),
+        validation.take(np.arange(len(validation))),
+    )
+    return [table.drop_columns(["length", "targets"]).to_pylist() for table in tables]
 
 
 def _settings(plan: Any, steps: int) -> dict[str, Any]:
@@ -29,6 +33,7 @@ def _settings(plan: Any, steps: int) -> dict[str, Any]:
         "output_dir": str(plan.run_folder / "peer"),
         "max_steps": steps,
         "per_device_train_batch_size": plan.spec.training.batch_size,
+        "per_device_eval_batch_size": plan.spec.training.batch_size,
         "learning_rate": plan.spec.learning_rate,
         "weight_decay": plan.spec.training.weight_decay,
         "optim": "adamw_torch_fused",
@@ -55,7 +60,7 @@ def trainer(plan: Any, steps: int, name: str) -> transformers.Trainer:
     else:
         collate = transformers.DataCollatorForLanguageModeling(task.processor, plan.spec.task == "masked-lm")
     return transformers.Trainer(
-        model, transformers.TrainingArguments(**settings), collate, rows_in_our_order(plan, steps)
+        model, transformers.TrainingArguments(**settings), collate, *rows_in_our_order(plan, steps)
     )
 
 
@@ -80,14 +85,17 @@ def sft_trainer(plan: Any, steps: int, unsloth: bool) -> transformers.Trainer:
         model = peft.get_peft_model(
             transformers.AutoModelForCausalLM.from_pretrained(plan.spec.model.name), lora
         )
-    rows = [
-        {"input_ids": row["input_ids"], "completion_mask": list(map(int, row["learnt"]))}
-        for row in rows_in_our_order(plan, steps)
-    ]
-    tokenizer = task_of(plan, plan.rows_folder.path).processor
-    return trl.SFTTrainer(
-        model, trl.SFTConfig(**settings), None, datasets.Dataset.from_list(rows), processing_class=tokenizer
+    splits = (
+        datasets.Dataset.from_list(
+            [
+                {"input_ids": row["input_ids"], "completion_mask": list(map(int, row["learnt"]))}
+                for row in rows
+            ]
+        )
+        for rows in rows_in_our_order(plan, steps)
     )
+    tokenizer = task_of(plan, plan.rows_folder.path).processor
+    return trl.SFTTrainer(model, trl.SFTConfig(**settings), None, *splits, processing_class=tokenizer)
 
 
 def _collate_images(processor: Any, rows: list[dict[str, Any]]) -> dict[str, torch.Tensor]:

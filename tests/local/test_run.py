@@ -48,6 +48,7 @@ def test_it_ends_with_the_metrics_and_the_model(unbroken):
 
     assert (result["formatVersion"], result["steps"], result["resumedFromStep"]) == (1, 400, 0)
     assert result["rows"] == {"train": 3200, "validation": 31}
+    assert result["truncated"] == result["skipped"] == {"train": 0, "validation": 0}
     assert result["metrics"]["accuracy"] == 1
     assert "  accuracy              1.0000\n" in unbroken.stdout
     assert unbroken.stdout.endswith(f"Model: {unbroken.folder}/model\n")

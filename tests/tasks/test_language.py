@@ -5,6 +5,7 @@ import torch
 import transformers
 
 from finetune_api.reasons import JobError
+from finetune_workloads.tasks.running_text import frame_of
 from tests.engine.runs import plan_for, train
 from tests.samples import character_tokenizer, write_json_lines
 from tests.tasks.prepared import Prepared
@@ -51,6 +52,14 @@ def test_masks_are_new_each_epoch_and_belong_to_the_row(workspace):
     assert (first["input_ids"] == mask).sum() / len(first["labels"]) == pytest.approx(0.8, abs=0.1)
     assert job.shown(0).startswith("[CLS]")
     assert job.shown(0).endswith("[SEP]")
+
+
+def test_a_tokenizers_frame_is_found_whatever_letters_it_knows():
+    bases = transformers.GPT2Tokenizer(
+        vocab={"<|endoftext|>": 0, "G": 1}, merges=[], pad_token="<|endoftext|>"
+    )
+    assert frame_of(bases) == ([], [])
+    assert frame_of(transformers.BertTokenizer()) == ([2], [3])
 
 
 def test_the_masked_loss_is_that_of_transformers(workspace):

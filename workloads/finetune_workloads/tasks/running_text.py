@@ -31,6 +31,6 @@ class RunningText(LanguageModel):
 
 def frame_of(tokenizer: Any) -> tuple[list[int], list[int]]:
     """The tokens that a tokenizer puts before and after a text."""
-    probe = tokenizer("a", return_special_tokens_mask=True)
+    probe = tokenizer(tokenizer.pad_token, return_special_tokens_mask=True)  # a text that any can spell
     ids, added = probe["input_ids"], probe["special_tokens_mask"]
     return ids[: added.index(0)], ids[len(ids) - added[::-1].index(0) :]
