@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from finetune_api.spec import Training
-from finetune_workloads.data.order import Order, held_out, pieces
+from finetune_workloads.data.order import Order, held_out, pieces_within
 from finetune_workloads.engine.group import Group
 
 
@@ -16,7 +16,12 @@ def test_an_epoch_has_every_row_once_however_it_is_divided(
         row
         for step in range(epoch * order.steps_per_epoch, (epoch + 1) * order.steps_per_epoch)
         for rank in range(workers)
-        for piece in pieces(Group(rank, workers, None).share_of(order.batch(step), rank), micro_batch_size)
+        for piece in pieces_within(
+            Group(rank, workers, None).share_of(order.batch(step), rank),
+            np.ones(rows),
+            micro_batch_size,
+            None,
+        )
         for row in piece
     ]
     assert sorted(seen) == list(range(rows))

@@ -40,10 +40,6 @@ def shuffled(rows: int, *seed: int) -> Indices:
     return np.random.RandomState(seed).permutation(rows)
 
 
-def pieces(rows: Indices, size: int) -> list[Indices]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
-
-
 def held_out(classes: Indices, share: float, seed: int) -> NDArray[np.bool_]:
     """Picks that share of every class, and leaves each class at least one row to train on."""
     order = shuffled(len(classes), seed, 0, 0)

@@ -14,14 +14,14 @@ from finetune_workloads.workers.tuning import importing_quickly
 log = logging.getLogger(__name__)
 
 
-def check_inputs(inputs: Inputs, folder: RunFolder, on_ray: bool = False) -> Prepared:
+def check_inputs(inputs: Inputs, folder: RunFolder, spread: bool = False) -> Prepared:
     """Reads and encodes all inputs, which must be those of the run in the folder, if there is one."""
     with importing_quickly():
         from finetune_workloads.prepare.pipeline import prepare  # loads torch, which a resume does without
 
     folder.require_same(inputs.spec, inputs.checksums)
     owner = folder.owner()
-    return prepare(inputs, owner.dataset.revision if owner else None, on_ray)
+    return prepare(inputs, owner.dataset.revision if owner else None, spread)
 
 
 def make_plan(
@@ -76,7 +76,7 @@ def _has_trained(folder: RunFolder) -> bool:
 def _encode(
     inputs: Inputs, folder: RunFolder, attempt: int, prepared: Prepared | None, spread: bool
 ) -> tuple[Place, Encoded]:
-    prepared = prepared or check_inputs(inputs, folder, on_ray=spread)
+    prepared = prepared or check_inputs(inputs, folder, spread)
     encoded = prepared.store(folder.encoded_by(attempt))
     shutil.rmtree(prepared.folder)
     return folder.encoded_by(attempt), encoded

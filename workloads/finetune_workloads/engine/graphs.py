@@ -10,7 +10,7 @@ from collections.abc import Callable
 import torch
 from torch.nn.functional import pad
 
-from finetune_workloads.tasks.task import Batch
+from finetune_workloads.tasks.task import Batch, on_device
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class Graphs:
         """Runs the work, if the shape is new. So do it before seeding, and before clearing the gradients."""
         if _shape(batch) in self._graphs or len(self._graphs) >= MAX_GRAPHS or not self._works:
             return
-        inputs, graph = self._on_device(batch), torch.cuda.CUDAGraph()
+        inputs, graph = on_device(batch, self._device), torch.cuda.CUDAGraph()
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
             for _ in range(_WARM_UP_RUNS):
@@ -80,15 +80,12 @@ class Graphs:
 
     def run(self, batch: Batch) -> None:
         if _shape(batch) not in self._graphs:
-            self._work(self._on_device(batch))
+            self._work(on_device(batch, self._device))
             return
         graph, inputs = self._graphs[_shape(batch)]
         for name, tensor in batch.items():
             inputs[name].copy_(tensor.pin_memory(), non_blocking=True)
         graph.replay()
-
-    def _on_device(self, batch: Batch) -> Batch:
-        return {name: tensor.to(self._device) for name, tensor in batch.items()}
 
 
 def _shape(batch: Batch) -> object:

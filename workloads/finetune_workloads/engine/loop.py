@@ -11,7 +11,7 @@ import torch
 from finetune_api.base import now
 from finetune_api.reasons import Reason
 from finetune_api.status import Progress, SavedCheckpoint
-from finetune_workloads.data.order import Order, pieces
+from finetune_workloads.data.order import Order, pieces_within
 from finetune_workloads.engine.building import task_of
 from finetune_workloads.engine.export import export
 from finetune_workloads.engine.group import Group
@@ -103,9 +103,9 @@ class Loop:
     def _validate(self) -> None:
         """Scores every row once. Told to stop, it gives up, and the next attempt validates this step."""
         # Longest first: rows of like length need little padding, and memory runs out early or not at all.
-        longest_first = np.argsort(-self._validation_rows.sizes, kind="stable")
+        sizes = self._validation_rows.sizes
         scores: list[torch.Tensor] = []
-        for batch in pieces(longest_first, self._training.batch_size):
+        for batch in pieces_within(np.arange(len(sizes)), sizes, self._training.batch_size, None):
             self._report(Reason.VALIDATING)
             while True:
                 scored = self._learner.score(self._validation_rows, batch)

@@ -11,7 +11,7 @@ from finetune_workloads.engine.graphs import Graphs, bucket, graphs_are_wanted, 
 from finetune_workloads.engine.optimizer import Optimizer
 from finetune_workloads.engine.packing import enable_packing, with_packing
 from finetune_workloads.tasks import Task
-from finetune_workloads.tasks.task import Batch
+from finetune_workloads.tasks.task import Batch, on_device
 
 CONVOLUTIONAL = ("convnext", "regnet", "resnet")
 """Tested with channels last, which other models' views of their tensors may not allow."""
@@ -64,12 +64,12 @@ class Passes:
         if self._graphs:
             self._graphs.run(batch)
         else:
-            self._backward(self._on_device(batch))
+            self._backward(on_device(batch, self._device))
 
     @torch.no_grad()
     def score(self, piece: Batch) -> Tensor:
         with self._autocast():
-            return self._task.score(self._model, self._on_device(self._laid_out(piece))).cpu()
+            return self._task.score(self._model, on_device(self._laid_out(piece), self._device)).cpu()
 
     def free_memory(self) -> None:
         self._graphs = self._graphs and Graphs(self._backward, self._device)
@@ -95,9 +95,6 @@ class Passes:
             return piece
         tokens = bucket(int(piece["attention_mask"].sum()), 3 if self._graphs else 5)
         return with_packing(piece, tokens) if tokens <= _WORTH_PACKING * piece["input_ids"].numel() else piece
-
-    def _on_device(self, batch: Batch) -> Batch:
-        return {name: tensor.to(self._device, non_blocking=True) for name, tensor in batch.items()}
 
     def _autocast(self) -> torch.autocast:
         # Each weight is used once in a pass, and a graph must not keep its cast.

@@ -69,6 +69,12 @@ class ModelSource:
             raise self.files.unusable("has no padding or end-of-text token. Choose another model.")
         return tokenizer
 
+    def tokenizer_with(self, token: str, called: str) -> Any:
+        tokenizer = self.tokenizer()
+        if getattr(tokenizer, token) is None:
+            raise self.files.unusable(f"has no {called} token. Set spec.model.tokenizer to one that has.")
+        return tokenizer
+
     def image_processor(self) -> Any:
         # torchvision's, where it is installed, would give slightly other pixels.
         return self._load(transformers.AutoImageProcessor, backend="pil")

@@ -24,8 +24,8 @@ class Encoder:
     task: Task
     classes: Classes | None
 
-    def encode_all(self, shards: list[Path], on_ray: bool) -> Iterator[pa.RecordBatch]:
-        if on_ray and len(shards) >= SHARDS_WORTH_SPREADING:
+    def encode_all(self, shards: list[Path], spread: bool) -> Iterator[pa.RecordBatch]:
+        if spread and len(shards) >= SHARDS_WORTH_SPREADING:
             return self._spread(shards)
         return (self._encode(rows) for shard in shards for rows in read_batches(shard))
 

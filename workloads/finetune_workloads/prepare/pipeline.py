@@ -18,8 +18,8 @@ from finetune_workloads.tasks import TASKS
 SHARD_BYTES = 256 * 2**20
 
 
-def prepare(inputs: Inputs, revision: str | None = None, on_ray: bool = False) -> Prepared:
-    """`revision` is the commit that the run is pinned to already. `on_ray` lets a cluster share the work."""
+def prepare(inputs: Inputs, revision: str | None = None, spread: bool = False) -> Prepared:
+    """`revision` is the commit that the run is pinned to already. `spread` lets a cluster share the work."""
     spec, sources = inputs.spec, inputs.checksums
     if spec.publish:
         require_publishable(spec.publish)
@@ -42,7 +42,7 @@ def prepare(inputs: Inputs, revision: str | None = None, on_ray: bool = False) -
         encoder = Encoder(task, classes)
         shards = [
             write_shards(
-                folder, f"{SHARD_NAME}-{number}", encoder.encode_all(each.shards, on_ray), SHARD_BYTES
+                folder, f"{SHARD_NAME}-{number}", encoder.encode_all(each.shards, spread), SHARD_BYTES
             )
             for number, each in enumerate(spools)
         ]

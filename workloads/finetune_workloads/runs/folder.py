@@ -43,10 +43,6 @@ class RunFolder:
         return self.place / MODEL_FOLDER
 
     @property
-    def adapter(self) -> Place:
-        return self.place / ADAPTER_FOLDER
-
-    @property
     def log(self) -> Place:
         return self.place / LOG_FILE
 

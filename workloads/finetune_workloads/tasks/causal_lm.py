@@ -31,10 +31,7 @@ class NextToken(LanguageModel):
 
     @classmethod
     def load_processor(cls, source: ModelSource) -> Any:
-        tokenizer = source.tokenizer()
-        if tokenizer.eos_token is None:
-            raise source.files.unusable("has no end-of-text token. Set spec.model.tokenizer to one that has.")
-        return tokenizer
+        return source.tokenizer_with("eos_token", "end-of-text")
 
     def collate(self, rows: pa.RecordBatch, chance: Chance) -> Batch:
         batch = padded(rows, self.processor.pad_token_id)

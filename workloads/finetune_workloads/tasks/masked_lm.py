@@ -26,10 +26,7 @@ class MaskedLm(RunningText):
 
     @classmethod
     def load_processor(cls, source: ModelSource) -> Any:
-        tokenizer = source.tokenizer()
-        if tokenizer.mask_token is None:
-            raise source.files.unusable("has no mask token. Set spec.model.tokenizer to one that has.")
-        return tokenizer
+        return source.tokenizer_with("mask_token", "mask")
 
     def encode(self, rows: pa.RecordBatch) -> dict[str, Any]:
         """A block's number of masks is fixed, so that no rank needs another's rows to weigh its own."""
@@ -47,7 +44,7 @@ class MaskedLm(RunningText):
         }
 
     def collate(self, rows: pa.RecordBatch, chance: Chance) -> Batch:
-        tokenizer = self.processor
+        tokenizer, vocabulary = self.processor, len(self.processor)
         batch = padded(rows, tokenizer.pad_token_id)
         shown = batch["input_ids"].numpy()
         original, chosen = shown.copy(), np.zeros(shown.shape, dtype=bool)
@@ -56,7 +53,7 @@ class MaskedLm(RunningText):
             zip(rows["targets"].to_pylist(), chance.of_rows(), strict=True)
         ):
             places = random.choice(np.flatnonzero(is_word[row]), count, replace=False)
-            fate, others = random.rand(count), random.randint(len(tokenizer), size=count)
+            fate, others = random.rand(count), random.randint(vocabulary, size=count)
             fates = [fate < _MASKED, fate < _MASKED + _REPLACED]
             shown[row, places] = np.select(fates, [tokenizer.mask_token_id, others], original[row, places])
             chosen[row, places] = True

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
+import torch
 import transformers
 from numpy.typing import NDArray
 from torch import Tensor
@@ -81,6 +82,10 @@ class Task(ABC):
     @abstractmethod
     def metrics(self, scores: Scores) -> dict[str, float]:
         """`loss` and the task's other metrics."""
+
+
+def on_device(batch: Batch, device: torch.device) -> Batch:
+    return {name: tensor.to(device, non_blocking=True) for name, tensor in batch.items()}
 
 
 def logits_of(model: Any, batch: Batch) -> Tensor:
