@@ -1,4 +1,5 @@
-# Two targets: `operator`, and `workloads`, which trains. docs/install.md has the commands.
+# Two targets: `workloads` trains, and `operator` runs the operator and the small pods that need no torch.
+# docs/install.md has the commands.
 # The base must be Debian with Python 3.11 or later.
 ARG BASE_IMAGE=python:3.12-slim-bookworm
 
@@ -7,7 +8,8 @@ FROM ${BASE_IMAGE} AS requirements
 COPY pyproject.toml constraints.txt /tmp/
 RUN mkdir /requirements && cd /requirements && cp /tmp/constraints.txt . && python -c "\
 import tomllib; project = tomllib.load(open('/tmp/pyproject.toml', 'rb'))['project']; \
-[print(*project['dependencies'], *packages, sep='\n', file=open(extra + '.txt', 'w')) \
+[print(*project['dependencies'], *(p for p in packages if project['name'] not in p), \
+       sep='\n', file=open(extra + '.txt', 'w')) \
  for extra, packages in project['optional-dependencies'].items() if extra != 'dev']"
 
 FROM ${BASE_IMAGE} AS python
@@ -26,7 +28,7 @@ RUN pip wheel --quiet --no-deps --wheel-dir /wheel /source
 # pip compiles bytecode as it installs, which the pods' user could not do, and which saves ten seconds a start.
 FROM python AS operator
 COPY --from=requirements /requirements /requirements
-RUN pip install --quiet -r /requirements/operator.txt -c /requirements/constraints.txt
+RUN pip install --quiet -r /requirements/operator.txt -r /requirements/runs.txt -c /requirements/constraints.txt
 COPY --from=wheel /wheel /wheel
 RUN pip install --quiet --no-deps /wheel/*.whl
 USER 1000:1000
@@ -47,7 +49,7 @@ RUN if [ "$VARIANT" = gpu ]; then \
 COPY --from=requirements /requirements /requirements
 RUN if [ -n "$TORCH_INDEX" ]; then \
       pip install --quiet --index-url "$TORCH_INDEX" "$(grep ^torch== /requirements/constraints.txt)"; fi \
-    && pip install --quiet -r /requirements/train.txt -c /requirements/constraints.txt \
+    && pip install --quiet -r /requirements/train.txt -r /requirements/runs.txt -c /requirements/constraints.txt \
     && if [ "$VARIANT" = cpu ]; then pip uninstall --quiet --yes triton; fi
 COPY --from=wheel /wheel /wheel
 # Without that file in its home, Ray probes the clouds' metadata addresses, whatever the variables say.

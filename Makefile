@@ -4,9 +4,9 @@ HARNESS := tests/cluster/harness
 OPERATOR_IMAGE ?= finetune-operator:0.1.0
 WORKLOADS_IMAGE ?= finetune-workloads:0.1.0
 VARIANT ?= gpu
-STORES ?= $(HOME)/.cache/finetune-stores
+SERVICES ?= $(HOME)/.cache/finetune-services
 
-.PHONY: install demo lint format test test-storage test-cluster soak generate constraints images
+.PHONY: install demo lint format test test-services test-cluster soak generate constraints images
 
 install: .venv/installed
 
@@ -30,17 +30,17 @@ format: install
 	$(BIN)/ruff check --fix .
 
 test: install
-	$(BIN)/pytest --ignore tests/cluster --ignore tests/storage $(PYTEST_ARGS)
+	$(BIN)/pytest --ignore tests/cluster --ignore tests/services $(PYTEST_ARGS)
 
-test-storage test-cluster: export PATH := $(PATH):$(STORES)/bin
+test-services test-cluster: export PATH := $(PATH):$(SERVICES)/bin
 
-test-storage: install
-	tests/storage/install $(STORES)
-	$(BIN)/pytest tests/storage $(PYTEST_ARGS)
+test-services: install
+	tests/services/install $(SERVICES)
+	$(BIN)/pytest tests/services $(PYTEST_ARGS)
 
 # With TEST_KUBECONFIG, against that cluster and the images named above. Otherwise against one of its own.
 test-cluster: install
-	tests/storage/install $(STORES)
+	tests/services/install $(SERVICES)
 ifdef TEST_KUBECONFIG
 	KUBECONFIG=$(TEST_KUBECONFIG) $(BIN)/pytest tests/cluster $(PYTEST_ARGS) \
 		--operator-image $(OPERATOR_IMAGE) --workloads-image $(WORKLOADS_IMAGE)

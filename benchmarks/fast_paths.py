@@ -23,7 +23,7 @@ from finetune_workloads.engine.building import task_of
 from finetune_workloads.engine.group import Group
 from finetune_workloads.engine.learner import Learner
 from finetune_workloads.logs import capture_libraries
-from finetune_workloads.runs.encoded import Split
+from finetune_workloads.runs.split import Split
 
 SMALL = {
     "hidden_size": 64,

@@ -65,13 +65,14 @@ spec:
           spec:
             properties:
               task:
-                description: What the model learns to do.
+                description: What the model learns to do, or custom for a script of your own.
                 enum:
                 - text-classification
                 - image-classification
                 - causal-lm
                 - masked-lm
                 - sft
+                - custom
                 type: string
               model:
                 properties:
@@ -79,7 +80,7 @@ spec:
                     description: 'A Hugging Face Hub name such as google-bert/bert-base-cased, or a folder: gs://,
                       s3://, pvc://claim/path, or a path when run locally.'
                     maxLength: 1024
-                    pattern: ^((pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|(gs|s3)://[A-Za-z0-9][-A-Za-z0-9_.]*)(/.*)?|([^:]|:+[^:/]|:+/[^:/])+)$
+                    pattern: ^((pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|(gs|s3|gcsfuse)://[A-Za-z0-9][-A-Za-z0-9_.]*)(/.*)?|upload://.+|([^:]|:+[^:/]|:+/[^:/])+)$
                     type: string
                   revision:
                     maxLength: 256
@@ -89,7 +90,7 @@ spec:
                       starts.
                   tokenizer:
                     maxLength: 1024
-                    pattern: ^((pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|(gs|s3)://[A-Za-z0-9][-A-Za-z0-9_.]*)(/.*)?|([^:]|:+[^:/]|:+/[^:/])+)$
+                    pattern: ^((pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|(gs|s3|gcsfuse)://[A-Za-z0-9][-A-Za-z0-9_.]*)(/.*)?|upload://.+|([^:]|:+[^:/]|:+/[^:/])+)$
                     type: string
                     description: A Hub name or a folder whose tokenizer and chat template are used instead of the
                       model's own.
@@ -145,7 +146,7 @@ spec:
                 required:
                 - name
                 type: object
-                description: The model to start from.
+                description: The model to start from. Required, but not for task custom.
                 x-kubernetes-validations:
                 - rule: '!(self.fromScratch && has(self.lora))'
                   message: lora would leave the random weights of fromScratch frozen; set one of them
@@ -155,11 +156,11 @@ spec:
                     description: 'The training data: a file, a folder or a pattern with *, at gs://, s3://, pvc://claim/path
                       or, when run locally, a path relative to the manifest. A Hub data set is hf://datasets/owner/name?config=NAME&split=train.'
                     maxLength: 1024
-                    pattern: ^((pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|(gs|s3)://[A-Za-z0-9][-A-Za-z0-9_.]*)(/.*)?|hf://datasets/[^/]+/.+|([^:]|:+[^:/]|:+/[^:/])+)$
+                    pattern: ^((pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|(gs|s3|gcsfuse)://[A-Za-z0-9][-A-Za-z0-9_.]*)(/.*)?|upload://.+|([^:]|:+[^:/]|:+/[^:/])+|hf://datasets/[^/]+/.+)$
                     type: string
                   validation:
                     maxLength: 1024
-                    pattern: ^((pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|(gs|s3)://[A-Za-z0-9][-A-Za-z0-9_.]*)(/.*)?|hf://datasets/[^/]+/.+|([^:]|:+[^:/]|:+/[^:/])+)$
+                    pattern: ^((pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|(gs|s3|gcsfuse)://[A-Za-z0-9][-A-Za-z0-9_.]*)(/.*)?|upload://.+|([^:]|:+[^:/]|:+/[^:/])+|hf://datasets/[^/]+/.+)$
                     type: string
                     description: The data that the model is scored on. Without it, a share of the training rows
                       is held out.
@@ -264,7 +265,7 @@ spec:
                 required:
                 - train
                 type: object
-                description: The rows to learn from.
+                description: The rows to learn from. Required, but not for task custom.
               training:
                 properties:
                   epochs:
@@ -397,6 +398,623 @@ spec:
                   augmentation: crop
                   precision: auto
                   seed: 0
+              sweep:
+                properties:
+                  grid:
+                    properties:
+                      training.learningRate:
+                        items:
+                          exclusiveMinimum: true
+                          type: number
+                          minimum: 0
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.training.learningRate.
+                      training.weightDecay:
+                        items:
+                          minimum: 0
+                          type: number
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.training.weightDecay.
+                      training.warmupRatio:
+                        items:
+                          maximum: 1
+                          minimum: 0
+                          type: number
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.training.warmupRatio.
+                      training.maxGradNorm:
+                        items:
+                          minimum: 0
+                          type: number
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.training.maxGradNorm.
+                      training.batchSize:
+                        items:
+                          maximum: 1000000
+                          minimum: 1
+                          type: integer
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.training.batchSize.
+                      training.epochs:
+                        items:
+                          maximum: 10000
+                          minimum: 1
+                          type: integer
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.training.epochs.
+                      training.maxSteps:
+                        items:
+                          maximum: 100000000
+                          minimum: 1
+                          type: integer
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.training.maxSteps.
+                      training.seed:
+                        items:
+                          exclusiveMaximum: true
+                          minimum: 0
+                          type: integer
+                          maximum: 4294967296
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.training.seed.
+                      model.lora.rank:
+                        items:
+                          maximum: 4096
+                          minimum: 1
+                          type: integer
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.model.lora.rank.
+                      model.lora.alpha:
+                        items:
+                          maximum: 1000000
+                          minimum: 1
+                          type: integer
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.model.lora.alpha.
+                      model.lora.dropout:
+                        items:
+                          exclusiveMaximum: true
+                          minimum: 0
+                          type: number
+                          maximum: 1
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.model.lora.dropout.
+                      training.schedule:
+                        items:
+                          enum:
+                          - linear
+                          - cosine
+                          - constant
+                          type: string
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.training.schedule.
+                      training.augmentation:
+                        items:
+                          enum:
+                          - none
+                          - crop
+                          - crop-and-flip
+                          type: string
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.training.augmentation.
+                      training.precision:
+                        items:
+                          enum:
+                          - auto
+                          - bf16
+                          - fp16
+                          - fp32
+                          type: string
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.training.precision.
+                      model.lora.targetModules:
+                        items:
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.model.lora.targetModules.
+                    type: object
+                    description: Settings with lists of values. Every combination is tried.
+                  choice:
+                    properties:
+                      training.learningRate:
+                        items:
+                          exclusiveMinimum: true
+                          type: number
+                          minimum: 0
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.training.learningRate.
+                      training.weightDecay:
+                        items:
+                          minimum: 0
+                          type: number
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.training.weightDecay.
+                      training.warmupRatio:
+                        items:
+                          maximum: 1
+                          minimum: 0
+                          type: number
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.training.warmupRatio.
+                      training.maxGradNorm:
+                        items:
+                          minimum: 0
+                          type: number
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.training.maxGradNorm.
+                      training.batchSize:
+                        items:
+                          maximum: 1000000
+                          minimum: 1
+                          type: integer
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.training.batchSize.
+                      training.epochs:
+                        items:
+                          maximum: 10000
+                          minimum: 1
+                          type: integer
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.training.epochs.
+                      training.maxSteps:
+                        items:
+                          maximum: 100000000
+                          minimum: 1
+                          type: integer
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.training.maxSteps.
+                      training.seed:
+                        items:
+                          exclusiveMaximum: true
+                          minimum: 0
+                          type: integer
+                          maximum: 4294967296
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.training.seed.
+                      model.lora.rank:
+                        items:
+                          maximum: 4096
+                          minimum: 1
+                          type: integer
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.model.lora.rank.
+                      model.lora.alpha:
+                        items:
+                          maximum: 1000000
+                          minimum: 1
+                          type: integer
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.model.lora.alpha.
+                      model.lora.dropout:
+                        items:
+                          exclusiveMaximum: true
+                          minimum: 0
+                          type: number
+                          maximum: 1
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.model.lora.dropout.
+                      training.schedule:
+                        items:
+                          enum:
+                          - linear
+                          - cosine
+                          - constant
+                          type: string
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.training.schedule.
+                      training.augmentation:
+                        items:
+                          enum:
+                          - none
+                          - crop
+                          - crop-and-flip
+                          type: string
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.training.augmentation.
+                      training.precision:
+                        items:
+                          enum:
+                          - auto
+                          - bf16
+                          - fp16
+                          - fp32
+                          type: string
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.training.precision.
+                      model.lora.targetModules:
+                        items:
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                        maxItems: 500
+                        minItems: 1
+                        type: array
+                        description: For spec.model.lora.targetModules.
+                    type: object
+                    description: Settings with lists of values. Each trial draws one.
+                  uniform:
+                    properties:
+                      training.learningRate:
+                        items:
+                          exclusiveMinimum: true
+                          type: number
+                          minimum: 0
+                        maxItems: 2
+                        minItems: 2
+                        type: array
+                        description: For spec.training.learningRate.
+                      training.weightDecay:
+                        items:
+                          minimum: 0
+                          type: number
+                        maxItems: 2
+                        minItems: 2
+                        type: array
+                        description: For spec.training.weightDecay.
+                      training.warmupRatio:
+                        items:
+                          maximum: 1
+                          minimum: 0
+                          type: number
+                        maxItems: 2
+                        minItems: 2
+                        type: array
+                        description: For spec.training.warmupRatio.
+                      training.maxGradNorm:
+                        items:
+                          minimum: 0
+                          type: number
+                        maxItems: 2
+                        minItems: 2
+                        type: array
+                        description: For spec.training.maxGradNorm.
+                      training.batchSize:
+                        items:
+                          maximum: 1000000
+                          minimum: 1
+                          type: integer
+                        maxItems: 2
+                        minItems: 2
+                        type: array
+                        description: For spec.training.batchSize.
+                      training.epochs:
+                        items:
+                          maximum: 10000
+                          minimum: 1
+                          type: integer
+                        maxItems: 2
+                        minItems: 2
+                        type: array
+                        description: For spec.training.epochs.
+                      training.maxSteps:
+                        items:
+                          maximum: 100000000
+                          minimum: 1
+                          type: integer
+                        maxItems: 2
+                        minItems: 2
+                        type: array
+                        description: For spec.training.maxSteps.
+                      training.seed:
+                        items:
+                          exclusiveMaximum: true
+                          minimum: 0
+                          type: integer
+                          maximum: 4294967296
+                        maxItems: 2
+                        minItems: 2
+                        type: array
+                        description: For spec.training.seed.
+                      model.lora.rank:
+                        items:
+                          maximum: 4096
+                          minimum: 1
+                          type: integer
+                        maxItems: 2
+                        minItems: 2
+                        type: array
+                        description: For spec.model.lora.rank.
+                      model.lora.alpha:
+                        items:
+                          maximum: 1000000
+                          minimum: 1
+                          type: integer
+                        maxItems: 2
+                        minItems: 2
+                        type: array
+                        description: For spec.model.lora.alpha.
+                      model.lora.dropout:
+                        items:
+                          exclusiveMaximum: true
+                          minimum: 0
+                          type: number
+                          maximum: 1
+                        maxItems: 2
+                        minItems: 2
+                        type: array
+                        description: For spec.model.lora.dropout.
+                    type: object
+                    description: Settings with their lowest and highest value. Each trial draws one between them.
+                  logUniform:
+                    properties:
+                      training.learningRate:
+                        items:
+                          exclusiveMinimum: true
+                          type: number
+                          minimum: 0
+                        maxItems: 2
+                        minItems: 2
+                        type: array
+                        description: For spec.training.learningRate.
+                      training.weightDecay:
+                        items:
+                          minimum: 0
+                          type: number
+                        maxItems: 2
+                        minItems: 2
+                        type: array
+                        description: For spec.training.weightDecay.
+                      training.warmupRatio:
+                        items:
+                          maximum: 1
+                          minimum: 0
+                          type: number
+                        maxItems: 2
+                        minItems: 2
+                        type: array
+                        description: For spec.training.warmupRatio.
+                      training.maxGradNorm:
+                        items:
+                          minimum: 0
+                          type: number
+                        maxItems: 2
+                        minItems: 2
+                        type: array
+                        description: For spec.training.maxGradNorm.
+                      training.batchSize:
+                        items:
+                          maximum: 1000000
+                          minimum: 1
+                          type: integer
+                        maxItems: 2
+                        minItems: 2
+                        type: array
+                        description: For spec.training.batchSize.
+                      training.epochs:
+                        items:
+                          maximum: 10000
+                          minimum: 1
+                          type: integer
+                        maxItems: 2
+                        minItems: 2
+                        type: array
+                        description: For spec.training.epochs.
+                      training.maxSteps:
+                        items:
+                          maximum: 100000000
+                          minimum: 1
+                          type: integer
+                        maxItems: 2
+                        minItems: 2
+                        type: array
+                        description: For spec.training.maxSteps.
+                      training.seed:
+                        items:
+                          exclusiveMaximum: true
+                          minimum: 0
+                          type: integer
+                          maximum: 4294967296
+                        maxItems: 2
+                        minItems: 2
+                        type: array
+                        description: For spec.training.seed.
+                      model.lora.rank:
+                        items:
+                          maximum: 4096
+                          minimum: 1
+                          type: integer
+                        maxItems: 2
+                        minItems: 2
+                        type: array
+                        description: For spec.model.lora.rank.
+                      model.lora.alpha:
+                        items:
+                          maximum: 1000000
+                          minimum: 1
+                          type: integer
+                        maxItems: 2
+                        minItems: 2
+                        type: array
+                        description: For spec.model.lora.alpha.
+                      model.lora.dropout:
+                        items:
+                          exclusiveMaximum: true
+                          minimum: 0
+                          type: number
+                          maximum: 1
+                        maxItems: 2
+                        minItems: 2
+                        type: array
+                        description: For spec.model.lora.dropout.
+                    type: object
+                    description: The same, but each order of magnitude is as likely.
+                  samples:
+                    maximum: 500
+                    minimum: 1
+                    type: integer
+                    description: Draws for each point of the grid. Required with choice, uniform or logUniform.
+                      training.seed decides them.
+                  metric:
+                    enum:
+                    - accuracy
+                    - f1
+                    - matthews_correlation
+                    - loss
+                    type: string
+                    description: The validation metric that ranks the trials. By default training.bestBy.
+                  direction:
+                    enum:
+                    - minimize
+                    - maximize
+                    type: string
+                    description: By default loss is minimized, and the others are maximized.
+                  parallel:
+                    maximum: 4096
+                    minimum: 1
+                    type: integer
+                    description: Trials at once. They share the job's GPUs, or its workers, equally. By default
+                      each takes one, or a sharded model all.
+                  asha:
+                    properties:
+                      firstValidation:
+                        description: The validation at which trials are first compared.
+                        maximum: 10000
+                        minimum: 1
+                        type: integer
+                        default: 1
+                      reductionFactor:
+                        description: One in so many goes on, and is compared again after so many times as many validations.
+                        maximum: 100
+                        minimum: 2
+                        type: integer
+                        default: 3
+                    type: object
+                    description: Stops trials that validate worse than the others did. {} takes the defaults.
+                  retries:
+                    description: How often each trial restarts from its checkpoint after a passing fault.
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                    default: 1
+                type: object
+                description: Trains several times with other settings, and keeps the best model.
+              custom:
+                properties:
+                  script:
+                    description: 'The Python file to run: a path within source. Without source, a path in the image
+                      or, when run locally, relative to the manifest.'
+                    maxLength: 1024
+                    minLength: 1
+                    pattern: ^[^\x00]*$
+                    type: string
+                  source:
+                    maxLength: 2048
+                    pattern: ^((pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|(gs|s3|gcsfuse)://[A-Za-z0-9][-A-Za-z0-9_.]*)(/.*)?|upload://.+|([^:]|:+[^:/]|:+/[^:/])+|configmap://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|https?://[^\s/@]+/\S+)$
+                    type: string
+                    description: 'The script''s code: configmap://name, or a folder or a zip or tar archive at https://,
+                      gs://, s3://, pvc://claim/path or a local path. It is the script''s working directory.'
+                  args:
+                    description: The script's arguments. No shell sees them.
+                    items:
+                      maxLength: 32768
+                      pattern: ^[^\x00]*$
+                      type: string
+                    maxItems: 256
+                    type: array
+                    default: []
+                  env:
+                    additionalProperties:
+                      maxLength: 32768
+                      pattern: ^[^\x00]*$
+                      type: string
+                    description: Environment variables for the script and its workers. For secret ones, see spec.secrets.
+                    maxProperties: 128
+                    type: object
+                    default: {}
+                  pip:
+                    description: Packages to install on every pod at each start, such as lightning==2.6.6.
+                    items:
+                      maxLength: 512
+                      pattern: ^[A-Za-z0-9][^\x00\n]*$
+                      type: string
+                    maxItems: 64
+                    type: array
+                    default: []
+                  mounts:
+                    description: 'Storage for the script to read on a cluster: pvc://claim is at /mnt/claims/claim,
+                      gcsfuse://bucket at /mnt/buckets/bucket, and configmap://name at /mnt/configmaps/name.'
+                    items:
+                      maxLength: 300
+                      pattern: ^((pvc://|configmap://)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|gcsfuse://[a-z0-9][-a-z0-9_.]*)$
+                      type: string
+                    maxItems: 16
+                    type: array
+                    default: []
+                required:
+                - script
+                type: object
+                description: The script of task custom.
+                x-kubernetes-validations:
+                - rule: self.env.all(name, name.matches('^[A-Za-z_][A-Za-z0-9_]*$') && !name.startsWith('FINETUNE_'))
+                  message: a name in env must be letters, digits and underscores, and not begin with FINETUNE_
               compute:
                 properties:
                   workers:
@@ -427,6 +1045,31 @@ spec:
                     type: string
                     description: Memory for each pod, such as 16Gi. By default 12Gi for each GPU, or 8Gi without
                       any.
+                  disk:
+                    pattern: ^[1-9][0-9]{0,8}(\.[0-9]{1,3})?(Mi|Gi|Ti|M|G|T)$
+                    type: string
+                    description: Local disk to request for each pod, for the model's files and the encoded rows.
+                      The queue must have a quota of ephemeral-storage.
+                  spot:
+                    description: Whether to run on spot nodes only.
+                    type: boolean
+                    default: false
+                  topology:
+                    properties:
+                      level:
+                        description: A node label that the Topology lists, such as cloud.google.com/gce-topology-block.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      required:
+                        description: Whether to wait until all pods fit under one value of it, rather than spread
+                          further.
+                        type: boolean
+                        default: false
+                    required:
+                    - level
+                    type: object
+                    description: Keeps the pods close together. The queue's flavor must have a Kueue Topology.
                 type: object
                 description: The hardware. It changes how long the job takes, not what a batch is.
                 x-kubernetes-validations:
@@ -434,6 +1077,7 @@ spec:
                   message: an accelerator needs gpusPerWorker of at least 1
                 default:
                   workers: 1
+                  spot: false
               queue:
                 properties:
                   name:
@@ -518,7 +1162,7 @@ spec:
                   stallSeconds: 600
               output:
                 maxLength: 1024
-                pattern: ^((pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|(gs|s3)://[A-Za-z0-9][-A-Za-z0-9_.]*)(/.*)?|([^:]|:+[^:/]|:+/[^:/])+)$
+                pattern: ^((pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|(gs|s3|gcsfuse)://[A-Za-z0-9][-A-Za-z0-9_.]*)(/.*)?|([^:]|:+[^:/]|:+/[^:/])+)$
                 type: string
                 description: 'The folder that the job''s run folder is made in: gs://, s3://, pvc://claim/path,
                   or a path when run locally. By default the one that the operator was installed with, or runs beside
@@ -538,9 +1182,47 @@ spec:
                 - repo
                 type: object
                 description: Also uploads the model to the Hugging Face Hub. It needs an HF_TOKEN that may write.
+              tracking:
+                properties:
+                  mlflow:
+                    properties:
+                      uri:
+                        description: The tracking server. Put MLFLOW_TRACKING_TOKEN, or a user name and password,
+                          in a Secret.
+                        maxLength: 1024
+                        pattern: ^https?://[^\s/@]+(/\S*)?$
+                        type: string
+                      experiment:
+                        description: It is made if it does not exist.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        default: finetune
+                    required:
+                    - uri
+                    type: object
+                    description: Logs to an MLflow server.
+                  wandb:
+                    properties:
+                      project:
+                        description: The project. Put WANDB_API_KEY in a Secret.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      entity:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        description: The team. By default the key's own.
+                    required:
+                    - project
+                    type: object
+                    description: Logs to Weights & Biases.
+                type: object
+                description: Trackers that get the settings, losses and metrics. TensorBoard files are always written.
               resumeFrom:
                 maxLength: 1024
-                pattern: ^((pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|(gs|s3)://[A-Za-z0-9][-A-Za-z0-9_.]*)(/.*)?|([^:]|:+[^:/]|:+/[^:/])+)$
+                pattern: ^((pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|(gs|s3|gcsfuse)://[A-Za-z0-9][-A-Za-z0-9_.]*)(/.*)?|([^:]|:+[^:/]|:+/[^:/])+)$
                 type: string
                 description: 'Another run to continue: a FineTuneJob''s name, or its run folder. It is only read.
                   Its task, model, data and training must be this job''s, but for microBatchSize, gradientCheckpointing
@@ -559,7 +1241,27 @@ spec:
                 maxLength: 512
                 pattern: ^\S+$
                 type: string
-                description: An image built on the workloads image, to use instead of it.
+                description: An image built on the workloads image, to use instead of it. For task custom, any image
+                  with Ray.
+              imagePullSecrets:
+                items:
+                  maxLength: 253
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                  type: string
+                maxItems: 16
+                type: array
+                description: Secrets to pull the image with, besides those that the operator was installed with.
+              serviceAccount:
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+                description: The pods' identity, as for Workload Identity. By default the one that the operator
+                  was installed with.
+              podTemplate:
+                type: object
+                description: 'Merged into the training pods'' template: labels, annotations, affinity, volumes and
+                  the like. The container''s name is ray. Nothing that reaches the node is allowed.'
+                x-kubernetes-preserve-unknown-fields: true
               secrets:
                 items:
                   maxLength: 253
@@ -570,39 +1272,56 @@ spec:
                 description: Secrets whose keys become environment variables in the job's pods, such as HF_TOKEN.
             required:
             - task
-            - model
-            - data
             type: object
             description: What to train, on which data and with which hardware.
             x-kubernetes-validations:
-            - rule: '!(has(self.data.columns.text)) || self.task in [''text-classification'', ''causal-lm'', ''masked-lm'']'
+            - rule: self.task == 'custom' || (has(self.model) && has(self.data))
+              message: model and data are required
+            - rule: (self.task == 'custom') == has(self.custom)
+              message: custom goes with task custom; set both, or neither
+            - rule: self.task != 'custom' || !has(self.model)
+              message: model is not for task custom
+            - rule: self.task != 'custom' || !has(self.data)
+              message: data is not for task custom
+            - rule: self.task != 'custom' || !has(self.sweep)
+              message: sweep is not for task custom
+            - rule: self.task != 'custom' || !has(self.publish)
+              message: publish is not for task custom
+            - rule: self.task != 'custom' || !has(self.tracking)
+              message: tracking is not for task custom
+            - rule: '!(has(self.data) && has(self.data.columns.text)) || self.task in [''text-classification'',
+                ''causal-lm'', ''masked-lm'']'
               message: data.columns.text is only for text-classification, causal-lm, masked-lm
-            - rule: '!(has(self.data.columns.textPair)) || self.task in [''text-classification'']'
+            - rule: '!(has(self.data) && has(self.data.columns.textPair)) || self.task in [''text-classification'']'
               message: data.columns.textPair is only for text-classification
-            - rule: '!(has(self.data.columns.label)) || self.task in [''text-classification'', ''image-classification'']'
+            - rule: '!(has(self.data) && has(self.data.columns.label)) || self.task in [''text-classification'',
+                ''image-classification'']'
               message: data.columns.label is only for text-classification, image-classification
-            - rule: '!(has(self.data.columns.image)) || self.task in [''image-classification'']'
+            - rule: '!(has(self.data) && has(self.data.columns.image)) || self.task in [''image-classification'']'
               message: data.columns.image is only for image-classification
-            - rule: '!(has(self.data.columns.prompt)) || self.task in [''sft'']'
+            - rule: '!(has(self.data) && has(self.data.columns.prompt)) || self.task in [''sft'']'
               message: data.columns.prompt is only for sft
-            - rule: '!(has(self.data.columns.completion)) || self.task in [''sft'']'
+            - rule: '!(has(self.data) && has(self.data.columns.completion)) || self.task in [''sft'']'
               message: data.columns.completion is only for sft
-            - rule: '!(has(self.data.columns.messages)) || self.task in [''sft'']'
+            - rule: '!(has(self.data) && has(self.data.columns.messages)) || self.task in [''sft'']'
               message: data.columns.messages is only for sft
-            - rule: '!(has(self.data.columns.tools)) || self.task in [''sft'']'
+            - rule: '!(has(self.data) && has(self.data.columns.tools)) || self.task in [''sft'']'
               message: data.columns.tools is only for sft
+            - rule: '!(has(self.sweep) && has(self.sweep.metric) && self.sweep.metric != ''loss'') || self.task
+                in [''text-classification'', ''image-classification'']'
+              message: a sweep.metric other than loss is only for text-classification, image-classification
             - rule: '!(has(self.training.bestBy) && self.training.bestBy != ''loss'') || self.task in [''text-classification'',
                 ''image-classification'']'
               message: a training.bestBy other than loss is only for text-classification, image-classification
-            - rule: '!(self.model.fromScratch) || self.task in [''causal-lm'', ''masked-lm'']'
+            - rule: '!(has(self.model) && self.model.fromScratch) || self.task in [''causal-lm'', ''masked-lm'']'
               message: model.fromScratch is only for causal-lm, masked-lm
-            - rule: '!(has(self.model.tokenizer)) || self.task in [''text-classification'', ''causal-lm'', ''masked-lm'',
-                ''sft'']'
+            - rule: '!(has(self.model) && has(self.model.tokenizer)) || self.task in [''text-classification'', ''causal-lm'',
+                ''masked-lm'', ''sft'']'
               message: model.tokenizer is only for text-classification, causal-lm, masked-lm, sft
-            - rule: '!(has(self.model.lora) && self.model.lora.quantize) || self.task in [''text-classification'',
+            - rule: '!(has(self.model) && has(self.model.lora) && self.model.lora.quantize) || self.task in [''text-classification'',
                 ''causal-lm'', ''masked-lm'', ''sft'']'
               message: model.lora.quantize is only for text-classification, causal-lm, masked-lm, sft
-            - rule: '!(has(self.model.lora) && self.model.lora.quantize && self.training.sharded)'
+            - rule: '!(has(self.model) && has(self.model.lora) && self.model.lora.quantize && self.training.sharded)'
               message: 4-bit weights cannot be sharded; set model.lora.quantize or training.sharded, not both
             - rule: 'has(self.task) ? has(oldSelf.task) && self.task == oldSelf.task : !has(oldSelf.task)'
               message: cannot change once the job is created; apply it under a new name
@@ -616,6 +1335,12 @@ spec:
             - rule: 'has(self.training) ? has(oldSelf.training) && self.training == oldSelf.training : !has(oldSelf.training)'
               message: cannot change once the job is created; apply it under a new name
               fieldPath: .training
+            - rule: 'has(self.sweep) ? has(oldSelf.sweep) && self.sweep == oldSelf.sweep : !has(oldSelf.sweep)'
+              message: cannot change once the job is created; apply it under a new name
+              fieldPath: .sweep
+            - rule: 'has(self.custom) ? has(oldSelf.custom) && self.custom == oldSelf.custom : !has(oldSelf.custom)'
+              message: cannot change once the job is created; apply it under a new name
+              fieldPath: .custom
             - rule: 'has(self.compute) ? has(oldSelf.compute) && self.compute == oldSelf.compute : !has(oldSelf.compute)'
               message: cannot change once the job is created; apply it under a new name
               fieldPath: .compute
@@ -631,12 +1356,27 @@ spec:
             - rule: 'has(self.publish) ? has(oldSelf.publish) && self.publish == oldSelf.publish : !has(oldSelf.publish)'
               message: cannot change once the job is created; apply it under a new name
               fieldPath: .publish
+            - rule: 'has(self.tracking) ? has(oldSelf.tracking) && self.tracking == oldSelf.tracking : !has(oldSelf.tracking)'
+              message: cannot change once the job is created; apply it under a new name
+              fieldPath: .tracking
             - rule: 'has(self.resumeFrom) ? has(oldSelf.resumeFrom) && self.resumeFrom == oldSelf.resumeFrom : !has(oldSelf.resumeFrom)'
               message: cannot change once the job is created; apply it under a new name
               fieldPath: .resumeFrom
             - rule: 'has(self.image) ? has(oldSelf.image) && self.image == oldSelf.image : !has(oldSelf.image)'
               message: cannot change once the job is created; apply it under a new name
               fieldPath: .image
+            - rule: 'has(self.imagePullSecrets) ? has(oldSelf.imagePullSecrets) && self.imagePullSecrets == oldSelf.imagePullSecrets
+                : !has(oldSelf.imagePullSecrets)'
+              message: cannot change once the job is created; apply it under a new name
+              fieldPath: .imagePullSecrets
+            - rule: 'has(self.serviceAccount) ? has(oldSelf.serviceAccount) && self.serviceAccount == oldSelf.serviceAccount
+                : !has(oldSelf.serviceAccount)'
+              message: cannot change once the job is created; apply it under a new name
+              fieldPath: .serviceAccount
+            - rule: 'has(self.podTemplate) ? has(oldSelf.podTemplate) && self.podTemplate == oldSelf.podTemplate
+                : !has(oldSelf.podTemplate)'
+              message: cannot change once the job is created; apply it under a new name
+              fieldPath: .podTemplate
             - rule: 'has(self.secrets) ? has(oldSelf.secrets) && self.secrets == oldSelf.secrets : !has(oldSelf.secrets)'
               message: cannot change once the job is created; apply it under a new name
               fieldPath: .secrets
@@ -711,21 +1451,27 @@ spec:
                 description: The LocalQueue that the job is in.
               queuePosition:
                 type: integer
-                description: 1 for the next in line in the ClusterQueue. Shown for the first 100 of a LocalQueue.
+                description: 1 for the next in line in the ClusterQueue. Shown for the first 100.
               progress:
                 properties:
                   step:
-                    description: Optimizer steps taken.
+                    description: Optimizer steps taken, in a sweep by all trials.
                     type: integer
                   totalSteps:
-                    description: Optimizer steps in the whole job.
                     type: integer
+                    description: Optimizer steps in the whole job, unless a script does not say.
                   epoch:
-                    description: Passes over the training rows so far.
                     type: number
+                    description: Passes over the training rows so far.
                   loss:
                     type: number
                     description: The mean training loss of the last 20 steps.
+                  curve:
+                    items:
+                      type: number
+                    maxItems: 40
+                    type: array
+                    description: The training loss so far, in up to 40 equal stretches.
                   secondsLeft:
                     type: integer
                     description: An estimate, from this attempt's pace.
@@ -738,10 +1484,49 @@ spec:
                     type: string
                 required:
                 - step
-                - totalSteps
-                - epoch
                 type: object
                 description: How far training has come.
+              trials:
+                properties:
+                  total:
+                    description: Trials in the sweep.
+                    type: integer
+                  running:
+                    description: Those that are training now.
+                    type: integer
+                  done:
+                    description: Those that have ended with a model.
+                    type: integer
+                  stopped:
+                    description: How many of those that are done were stopped by ASHA.
+                    type: integer
+                  failed:
+                    description: Those that have ended without a model.
+                    type: integer
+                  best:
+                    properties:
+                      number:
+                        description: From 1.
+                        type: integer
+                      settings:
+                        description: Its values of the swept settings.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      metrics:
+                        additionalProperties:
+                          type: number
+                        description: Its best validation.
+                        type: object
+                    required:
+                    - number
+                    - settings
+                    - metrics
+                    type: object
+                    description: The best so far, whether it is done or not.
+                required:
+                - total
+                type: object
+                description: Where a sweep stands.
               checkpoint:
                 properties:
                   step:

@@ -47,6 +47,8 @@ def _rows(schema: Json, prefix: str, required: bool) -> Iterator[str]:
         default = "" if isinstance(field.get("default", {}), dict) else f"`{json.dumps(field['default'])}`"
         default = "required" if is_required else default
         yield f"| `{prefix}{name}` | {kind} | {default} | {field['description']} |"
+        if any("." in setting for setting in field.get("properties", ())):
+            continue  # a sweep's settings, which sweeps.md lists once
         if "properties" in field:
             yield from _rows(field, f"{prefix}{name}.", required)
         elif "properties" in field.get("items", ()):

@@ -45,6 +45,6 @@ jobs:
           kind load docker-image finetune-operator:0.1.0 finetune-workloads:0.1.0
       - name: Test
         run: |
-          make test-storage
+          make test-services
           make test-cluster TEST_KUBECONFIG="$HOME/.kube/config" PYTEST_ARGS=--junitxml=cluster.xml
           grep -q 'skipped="0"' cluster.xml

@@ -2,8 +2,7 @@
 
 import inspect
 
-from finetune_api import spec
-from finetune_api.base import Json
+from finetune_api.base import Json, Section
 from finetune_api.job import GROUP, KIND, PLURAL, VERSION, FineTuneJob
 
 EDITABLE = ("queue", "suspend", "ttlSecondsAfterFinished")
@@ -110,7 +109,7 @@ def _structural(source: Json, definitions: Json, *, defaults: bool) -> Json:
     if "$ref" in schema:
         name = schema.pop("$ref").rpartition("/")[2]
         schema = definitions[name] | schema
-        if rules := getattr(getattr(spec, name, None), "rules", ()):
+        if rules := next((kind.rules for kind in Section.__subclasses__() if kind.__name__ == name), ()):
             schema["x-kubernetes-validations"] = [{"rule": r.cel, "message": r.message} for r in rules]
 
     schema.pop("title", None)
@@ -126,6 +125,9 @@ def _structural(source: Json, definitions: Json, *, defaults: bool) -> Json:
         if exclusive in schema:
             schema |= {bound: schema[exclusive], exclusive: True}
 
+    if schema.get("additionalProperties") is True:
+        del schema["additionalProperties"]
+        schema["x-kubernetes-preserve-unknown-fields"] = True
     if "items" in schema:
         schema["items"] = _structural(schema["items"], definitions, defaults=defaults)
     if "properties" in schema:

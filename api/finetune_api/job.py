@@ -1,6 +1,7 @@
 """The FineTuneJob resource, and its validation in words that a user can act on."""
 
 import json
+from datetime import datetime
 from difflib import get_close_matches
 from typing import Any, Final, Literal, get_args
 
@@ -8,9 +9,18 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from finetune_api.base import Json, Model, Section
-from finetune_api.locations import DATA_LOCATION_PATTERN, LOCATION_PATTERN
+from finetune_api.locations import (
+    DATA_LOCATION_PATTERN,
+    INPUT_PATTERN,
+    LOCATION_PATTERN,
+    SOURCE_PATTERN,
+    VOLUME_PATTERN,
+)
 from finetune_api.reasons import JobError, Reason
-from finetune_api.spec import HUB_NAME, QUANTITY_OF_BYTES, QUANTITY_OF_CORES, ObjectName, Spec
+from finetune_api.spec import Spec
+from finetune_api.spec.custom import NO_NUL, REQUIREMENT
+from finetune_api.spec.fields import HUB_NAME, QUANTITY_OF_BYTES, QUANTITY_OF_CORES, ObjectName
+from finetune_api.spec.whole import WEB_ADDRESS
 from finetune_api.status import Status
 
 GROUP: Final = "finetune.dev"
@@ -19,7 +29,22 @@ API_VERSION: Final = "finetune.dev/v1alpha1"
 KIND: Final = "FineTuneJob"
 PLURAL: Final = "finetunejobs"
 
+JOB_UID_LABEL: Final = "finetune.dev/job-uid"
+INSPECTS_LABEL: Final = "finetune.dev/inspects"
+FILES_ANNOTATION: Final = "finetune.dev/open-files"
+"""Asks for a pod that serves the run folder. The operator removes it once that pod has been left idle."""
+OPERATOR_LEASE: Final = "finetune-operator"
+"""Held by the acting replica. Its annotations tell `finetune doctor` how the operator was installed."""
+UPLOADING_ANNOTATION: Final = "finetune.dev/uploading"
+"""Keeps the job out of the queue until its uploads are whole."""
+
 _PATTERN_IN_WORDS = {
+    INPUT_PATTERN: "a name, a path, gs://bucket/path, s3://bucket/path or pvc://claim/path",
+    SOURCE_PATTERN: "configmap://name, a path, or an address at https://, gs://, s3:// or pvc://",
+    VOLUME_PATTERN: "pvc://claim, gcsfuse://bucket or configmap://name",
+    WEB_ADDRESS: "an address such as https://mlflow.example.com, with no password in it",
+    REQUIREMENT: "a package such as lightning==2.6.6, and not an option of pip",
+    NO_NUL: "text without a NUL character",
     LOCATION_PATTERN: "a path, gs://bucket/path, s3://bucket/path or pvc://claim/path",
     DATA_LOCATION_PATTERN: "a path, gs://bucket/path, s3://bucket/path, pvc://claim/path"
     " or hf://datasets/owner/name",
@@ -33,7 +58,10 @@ class Metadata(Model):
     name: ObjectName
     namespace: ObjectName = "default"
     uid: str = "00000000-0000-0000-0000-000000000000"
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
     generation: int = 1
+    creation_timestamp: datetime | None = None
     resource_version: str | None = None
     deletion_timestamp: str | None = None
 
@@ -52,7 +80,7 @@ class FineTuneJob(Section):
 
 def parse_job(manifest: Json) -> FineTuneJob:
     try:
-        return FineTuneJob.model_validate_json(json.dumps(manifest), by_name=False)
+        return FineTuneJob.model_validate_json(json.dumps(manifest, default=str), by_name=False)
     except ValidationError as invalid:
         problems: dict[str, str] = {}
         for error in invalid.errors():
@@ -79,6 +107,8 @@ def _explain(error: ErrorDetails) -> str:
         case "string_pattern_mismatch":
             expected = _PATTERN_IN_WORDS.get(error["ctx"]["pattern"], "a valid Kubernetes name")
             return f"should be {expected}, not {value!r}"
+        case "string_type" if type(value) in (int, float):
+            return f"should be text; put {value} in quotes"
         case _ if isinstance(value, bool):
             return f"YAML reads this word as {str(value).lower()}; put it in quotes if it is text"
         case _:

@@ -1,5 +1,6 @@
 """What passes between the operator and a job's pods: an assignment one way, reports the other."""
 
+from datetime import datetime
 from typing import Annotated
 
 from pydantic import Field
@@ -7,7 +8,15 @@ from pydantic import Field
 from finetune_api.base import Model
 from finetune_api.reasons import Reason
 from finetune_api.spec import Spec
-from finetune_api.status import ATTEMPTS_SHOWN, Attempt, Message, Progress, ReasonName, SavedCheckpoint
+from finetune_api.status import (
+    ATTEMPTS_SHOWN,
+    Attempt,
+    Message,
+    Progress,
+    ReasonName,
+    SavedCheckpoint,
+    Trials,
+)
 
 ASSIGNMENT_VARIABLE = "FINETUNE_ASSIGNMENT"
 REPORT_TOKEN_FILE = "/var/run/finetune/token"
@@ -19,14 +28,24 @@ BUSY_FILE = "busy"
 # A link to the container's standard output, which a Ray job's own does not reach.
 POD_LOG = f"{NOTICE_FOLDER}/log"
 
+SCRIPT_FOLDER = "/var/run/finetune-script"
+"""What the steward shares with the container that runs a user's script."""
+FILES_PORT = 8090
+"""Where a pod serves its job's run folder, on loopback, so that only a port-forward reaches it."""
+
 RAY_OUT_OF_MEMORY = "running low on memory"
 """In the error of whatever Ray's memory monitor kills."""
 
 MODEL_FOLDER = "model"
+UPLOADS_FOLDER = "uploads"
 LOG_FILE = "log.txt"
+RESULT_FILE = "result.json"
+REPORT_FILE = "report.html"
 
 
 class Assignment(Model):
+    name: str
+    created: datetime | None = None
     spec: Spec
     run_folder: str
     resume_from: str | None = None
@@ -41,6 +60,7 @@ class Outcome(Model):
     reason: ReasonName
     message: Message
     metrics: dict[str, float] | None = None
+    has_model: bool = False
 
     @property
     def succeeded(self) -> bool:
@@ -55,5 +75,6 @@ class Report(Model):
     retries: int = 0
     steps_repeated: int = 0
     progress: Progress | None = None
+    trials: Trials | None = None
     checkpoint: SavedCheckpoint | None = None
     outcome: Outcome | None = None

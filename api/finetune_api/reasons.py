@@ -1,12 +1,15 @@
 """Why a job waits, runs or has ended. docs/reasons.md explains each to users."""
 
+import re
 from enum import StrEnum
 
 MAX_MESSAGE_LENGTH = 1000
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")  # a terminal would obey them
 
 
 class Reason(StrEnum):
     # Queued
+    UPLOADING = "Uploading"
     SUBMITTED = "Submitted"
     WAITING_FOR_QUOTA = "WaitingForQuota"
     WAITING_FOR_ADMISSION_CHECK = "WaitingForAdmissionCheck"
@@ -18,6 +21,7 @@ class Reason(StrEnum):
     NO_MATCHING_HARDWARE = "NoMatchingHardware"
     KUEUE_NOT_INSTALLED = "KueueNotInstalled"
     KUBERAY_NOT_INSTALLED = "KubeRayNotInstalled"
+    KUBERAY_TOO_OLD = "KubeRayTooOld"
     CLAIM_NOT_FOUND = "ClaimNotFound"
     RAYJOB_REFUSED = "RayJobRefused"
 
@@ -49,6 +53,7 @@ class Reason(StrEnum):
     STORAGE_ERROR = "StorageError"
     HUB_UNREACHABLE = "HubUnreachable"
     TRAINING_ERROR = "TrainingError"
+    SCRIPT_FAILED = "ScriptFailed"
 
     # The end of a job
     COMPLETED = "Completed"
@@ -63,6 +68,7 @@ class Reason(StrEnum):
     LOSS_NOT_FINITE = "LossNotFinite"
     OUT_OF_MEMORY = "OutOfMemory"
     OUT_OF_GPU_MEMORY = "OutOfGpuMemory"
+    TRIALS_FAILED = "TrialsFailed"
     RETRIES_EXHAUSTED = "RetriesExhausted"
     DEADLINE_EXCEEDED = "DeadlineExceeded"
     START_TIMED_OUT = "StartTimedOut"
@@ -78,6 +84,7 @@ RETRYABLE = frozenset(
         Reason.STORAGE_ERROR,
         Reason.HUB_UNREACHABLE,
         Reason.TRAINING_ERROR,
+        Reason.SCRIPT_FAILED,
     }
 )
 
@@ -95,7 +102,7 @@ BAD_INPUT = frozenset(
 
 def one_line(text: str) -> str:
     """Text fit for a status or an Event."""
-    line = " ".join(text.split())
+    line = " ".join(_CONTROLS.sub(" ", text).split())
     return line if len(line) <= MAX_MESSAGE_LENGTH else line[: MAX_MESSAGE_LENGTH - 1] + "…"
 
 

@@ -6,10 +6,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from finetune_api.base import Model
+from finetune_api.base import Json, Model
 from finetune_api.reasons import MAX_MESSAGE_LENGTH
 
 ATTEMPTS_SHOWN = 10
+CURVE_POINTS = 40
 
 Message = Annotated[str, Field(max_length=MAX_MESSAGE_LENGTH)]
 # Plain text, not the enum, so that a status written by a newer operator still opens.
@@ -42,19 +43,45 @@ class Condition(Model):
 
 class Progress(Model):
     step: int
-    """Optimizer steps taken."""
-    total_steps: int
-    """Optimizer steps in the whole job."""
-    epoch: float
+    """Optimizer steps taken, in a sweep by all trials."""
+    total_steps: int | None = None
+    """Optimizer steps in the whole job, unless a script does not say."""
+    epoch: float | None = None
     """Passes over the training rows so far."""
     loss: float | None = None
     """The mean training loss of the last 20 steps."""
+    curve: Annotated[list[float], Field(max_length=CURVE_POINTS)] | None = None
+    """The training loss so far, in up to 40 equal stretches."""
     seconds_left: int | None = None
     """An estimate, from this attempt's pace."""
     micro_batch_size: int | None = None
     """Set when a GPU ran out of memory: the rows that each now takes at a time."""
     summary: Annotated[str, Field(max_length=64)] = ""
     """The step and the total, as `kubectl get` shows them."""
+
+
+class BestTrial(Model):
+    number: int
+    """From 1."""
+    settings: Json
+    """Its values of the swept settings."""
+    metrics: dict[str, float]
+    """Its best validation."""
+
+
+class Trials(Model):
+    total: int
+    """Trials in the sweep."""
+    running: int = 0
+    """Those that are training now."""
+    done: int = 0
+    """Those that have ended with a model."""
+    stopped: int = 0
+    """How many of those that are done were stopped by ASHA."""
+    failed: int = 0
+    """Those that have ended without a model."""
+    best: BestTrial | None = None
+    """The best so far, whether it is done or not."""
 
 
 class SavedCheckpoint(Model):
@@ -99,9 +126,11 @@ class Status(Model):
     queue: str | None = None
     """The LocalQueue that the job is in."""
     queue_position: int | None = None
-    """1 for the next in line in the ClusterQueue. Shown for the first 100 of a LocalQueue."""
+    """1 for the next in line in the ClusterQueue. Shown for the first 100."""
     progress: Progress | None = None
     """How far training has come."""
+    trials: Trials | None = None
+    """Where a sweep stands."""
     checkpoint: SavedCheckpoint | None = None
     """The last whole checkpoint."""
     preemptions: int = 0

@@ -12,7 +12,7 @@ from benchmarks.steps.contenders import DEVICE, plan_in
 from finetune_workloads.data.order import Chance, Order
 from finetune_workloads.engine.building import model_to_train, task_of
 from finetune_workloads.engine.group import Group
-from finetune_workloads.runs.encoded import Split
+from finetune_workloads.runs.split import Split
 
 
 def peak_per_second() -> float:

@@ -67,13 +67,13 @@ class Stopwatch:
 
 
 def plan_in(folder: Path) -> Any:
-    from finetune_api.spec import Spec
+    from finetune_api.spec import BuiltInSpec
     from finetune_workloads.driver.planning import make_plan
     from finetune_workloads.inputs import Inputs
     from finetune_workloads.runs.folder import RunFolder
     from finetune_workloads.storage import place_at
 
-    inputs = Inputs(Spec.model_validate_json((folder / "spec.json").read_text()), place_at, folder)
+    inputs = Inputs(BuiltInSpec.model_validate_json((folder / "spec.json").read_text()), place_at, folder)
     return make_plan(inputs, RunFolder(place_at(tempfile.mkdtemp(dir=folder))), 1, None, None)
 
 

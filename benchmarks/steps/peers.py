@@ -12,7 +12,7 @@ from benchmarks.steps.contenders import DEVICE, TRAINER_SETTINGS
 from finetune_workloads.data.images import decode
 from finetune_workloads.data.order import Order
 from finetune_workloads.engine.building import task_of
-from finetune_workloads.runs.encoded import Split
+from finetune_workloads.runs.split import Split
 
 _GRAPH_FRIENDLY = 128  # padding that leaves a compiled model few shapes
 

@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -40,13 +42,17 @@ for _tag, _pattern in _PLAIN_SCALARS.items():
     _KubectlLoader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
 
 
-def load_job(path: Path) -> FineTuneJob:
+def load_job(path: Path, overrides: Mapping[str, Any] | None = None) -> FineTuneJob:
     """The one FineTuneJob in a file, which may hold other objects too."""
     try:
         jobs = [item for item in _read(path) if isinstance(item, dict) and item.get("kind") == KIND]
         if len(jobs) != 1:
             raise ValueError(f"holds {len(jobs)} objects with `kind: {KIND}`; it should hold one")
-        return parse_job(jobs[0])
+        for field, value in (overrides or {}).items():
+            _set(jobs[0], field, value)
+        job = parse_job(jobs[0])
+        job.spec.require_sound()
+        return job
     except OSError as error:
         problem = error.strerror
     except yaml.MarkedYAMLError as error:
@@ -61,11 +67,36 @@ def load_job(path: Path) -> FineTuneJob:
     raise JobError(Reason.INVALID_SPEC, f"{path}: {problem}")
 
 
+def read_override(assignment: str) -> tuple[str, Any]:
+    """A FIELD=VALUE of the command line. The value is read as it would be in a manifest."""
+    field, equals, text = assignment.partition("=")
+    with suppress(yaml.YAMLError, ValueError):
+        if field and equals:
+            return field, next(iter(_parse(text.encode())), None)
+    raise JobError(Reason.INVALID_SPEC, f"--set {assignment}: write FIELD=VALUE, such as training.epochs=5.")
+
+
+def _set(manifest: Any, field: str, value: Any) -> None:
+    """None removes the field. A sweep's settings, labels and annotations have dots in their own names."""
+    field = field if field.startswith(("metadata.", "spec.")) else f"spec.{field}"
+    *sections, last = field.split(".", 3 if field.startswith("spec.sweep.") else 2 if field[0] == "m" else -1)
+    for section in sections:
+        if not isinstance(manifest := manifest.setdefault(section, {}), dict):
+            raise ValueError(f"{field} cannot be set, since {section} is not a section")
+    manifest[last] = value
+    if value is None:
+        del manifest[last]
+
+
 def _read(path: Path) -> Any:
     with path.open("rb") as file:
         content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise ValueError(f"is over {MAX_BYTES:,} bytes, the limit for a manifest")
+    return _parse(content)
+
+
+def _parse(content: bytes) -> Any:
     budget = iter(range(MAX_VALUES))  # aliases can make a small file stand for a huge one
 
     def as_stored(value: Any) -> Any:

@@ -1,44 +1,59 @@
-"""The operator's process."""
+"""The operator's process. Every replica watches, so that one which takes over has nothing to load."""
 
 import asyncio
 import logging
 import os
 
 from aiohttp import web
+from pythonjsonlogger.json import JsonFormatter
 
-from finetune_operator.runtime import watches
 from finetune_operator.runtime.controller import Controller
 from finetune_operator.runtime.kube import Kube
+from finetune_operator.runtime.lease import Lease
 from finetune_operator.runtime.server import Server
+from finetune_operator.runtime.watches import Watches
 from finetune_operator.settings import Settings
-
-PORT = 8080
-WORKERS = 16
 
 
 async def run() -> None:
-    kube = await Kube.log_in()
-    controller = Controller(kube, Settings.from_environment())
-    server = Server(controller, kube)
+    settings, kube = Settings.from_environment(), await Kube.log_in()
+    host = os.environ.get("POD_IP", "127.0.0.1")
+    controller = Controller(kube, settings)
+    watches = Watches(controller.cache, kube, settings)
+    lease = Lease(kube, settings, f"[{host}]:{settings.port}" if ":" in host else f"{host}:{settings.port}")
+    server = Server(controller, kube, watches, lease, settings)
     runner = web.AppRunner(server.application(), access_log=None, shutdown_timeout=1)
     await runner.setup()
-    await web.TCPSite(runner, os.environ.get("POD_IP", "127.0.0.1"), PORT).start()
+    await web.TCPSite(runner, host, settings.port).start()
+
+    async def lead() -> None:
+        await watches.filled.wait()
+        await lease.lead(controller.act)
+
     try:
-        await watches.fill(controller.cache, kube)
-        server.ready = True
         # Should any of these crash, so does the process, and Kubernetes starts it again.
         async with asyncio.TaskGroup() as group:
-            chores = [watches.resync(controller.cache, kube), controller.positions.poll()]
-            tasks = [group.create_task(c) for c in chores + [controller.work() for _ in range(WORKERS)]]
-            await watches.watch(controller.cache)
+            tasks = [group.create_task(watches.check()), group.create_task(lead())]
+            await watches.watch()
             for task in tasks:
                 task.cancel()
     finally:
+        await lease.release()
         await runner.cleanup()
         await kube.close()
 
 
-if __name__ == "__main__":
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+def log_as_json() -> None:
+    handler = logging.StreamHandler()
+    fields = {"levelname": "severity", "name": "logger"}  # Cloud Logging reads `severity`
+    handler.setFormatter(
+        JsonFormatter("%(levelname)s %(name)s %(message)s", rename_fields=fields, timestamp=True)
+    )
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    logging.captureWarnings(True)
     logging.getLogger("kopf.objects").setLevel(logging.WARNING)
+
+
+if __name__ == "__main__":
+    log_as_json()
     asyncio.run(run())

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from finetune_api.job import GROUP, PLURAL, VERSION
-from finetune_operator.render.names import JOB_UID_LABEL
+from finetune_api.job import GROUP, JOB_UID_LABEL, PLURAL, VERSION
 
 
 @dataclass(frozen=True)
@@ -13,6 +12,7 @@ class Kind:
     plural: str
     owner_label: str | None = None
     """The label that holds the owner's UID. Objects without it are not watched."""
+    namespaced: bool = True
 
     def path(self, namespace: str | None = None, name: str | None = None) -> str:
         root = f"/apis/{self.group}/{self.version}" if self.group else f"/api/{self.version}"
@@ -24,10 +24,12 @@ JOBS = Kind(GROUP, VERSION, PLURAL)
 RAYJOBS = Kind("ray.io", "v1", "rayjobs", JOB_UID_LABEL)
 PODS = Kind("", "v1", "pods", JOB_UID_LABEL)
 WORKLOADS = Kind("kueue.x-k8s.io", "v1beta2", "workloads", "kueue.x-k8s.io/job-uid")
-PRIORITIES = Kind("kueue.x-k8s.io", "v1beta2", "workloadpriorityclasses")
+PRIORITIES = Kind("kueue.x-k8s.io", "v1beta2", "workloadpriorityclasses", namespaced=False)
 WATCHED = (JOBS, RAYJOBS, PODS, WORKLOADS, PRIORITIES)
 
 CLAIMS = Kind("", "v1", "persistentvolumeclaims")
+LEASES = Kind("coordination.k8s.io", "v1", "leases")
+NETWORK_POLICIES = Kind("networking.k8s.io", "v1", "networkpolicies")
 EVENTS = Kind("", "v1", "events")
 TOKEN_REVIEWS = Kind("authentication.k8s.io", "v1", "tokenreviews")
 VISIBLE_QUEUES = Kind("visibility.kueue.x-k8s.io", "v1beta2", "localqueues")

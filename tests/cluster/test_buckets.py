@@ -9,7 +9,7 @@ import pytest
 from tests.cluster.cluster import NAMESPACE, apply, in_shell, kubectl, submit
 from tests.cluster.test_preemption import preempt
 from tests.samples import sample_rows, task_changes, write_csv
-from tests.storage.servers import S3_IDENTITIES, S3_KEYS, seaweed_options
+from tests.services.servers import S3_IDENTITIES, S3_KEYS, seaweed_options
 from tests.waiting import until
 
 PORTS = range(8333, 8341)

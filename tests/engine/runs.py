@@ -26,7 +26,7 @@ def inputs_for(workspace, task="text-classification", **changes):
     def locate(location):
         return place_at(location if "://" in location else workspace / location)
 
-    spec = parse_job(manifest(**merged(task_changes(task), changes, keep_none=True))).spec
+    spec = parse_job(manifest(**merged(task_changes(task), changes, keep_none=True))).spec.built_in()
     return Inputs(spec, locate, Path(tempfile.mkdtemp(dir=workspace.parent)))
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from finetune_workloads.data.order import Chance
 from finetune_workloads.engine.building import task_of
-from finetune_workloads.runs.encoded import Split
+from finetune_workloads.runs.split import Split
 from tests.engine.runs import plan_for
 
 

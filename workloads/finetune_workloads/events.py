@@ -8,23 +8,33 @@ from pydantic import Field
 
 from finetune_api.base import Model
 from finetune_api.reasons import Reason
-from finetune_api.spec import Spec
+from finetune_api.spec import BuiltInSpec
 from finetune_api.status import Progress, SavedCheckpoint
 from finetune_workloads.models.files import ModelFiles
-from finetune_workloads.runs.checkpoints import Best, Checkpoint
+from finetune_workloads.runs.checkpoints import Best, Checkpoint, Checkpoints, Validation
 from finetune_workloads.runs.encoded import Encoded
+from finetune_workloads.runs.folder import RunFolder
+from finetune_workloads.runs.history import Point
 from finetune_workloads.storage import Place
 
 
 @dataclass(frozen=True)
 class Plan:
-    spec: Spec
+    spec: BuiltInSpec
     attempt: int
     run_folder: Place
     model: ModelFiles
     rows_folder: Place
     encoded: Encoded
     checkpoint: Checkpoint | None
+    trial: int | None = None
+    judged: bool = False
+    """Whether to ask the driver after each validation if training may go on."""
+    exports: bool = True
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        return RunFolder(self.run_folder).checkpoints(self.encoded.fingerprint, self.trial)
 
 
 class Arrived(Model):
@@ -39,6 +49,21 @@ class Advanced(Model):
     kind: Literal["advanced"] = "advanced"
     stage: Reason
     progress: Progress
+
+
+class Measured(Model):
+    """More of the history. An attempt's first begins at step 0."""
+
+    kind: Literal["measured"] = "measured"
+    points: list[Point]
+    best: Validation | None
+
+
+class Validated(Model):
+    """The leader waits for the driver's answer."""
+
+    kind: Literal["validated"] = "validated"
+    validation: Validation
 
 
 class Saved(Model):
@@ -85,6 +110,7 @@ class Whereabouts(Model):
 
 
 Event = Annotated[
-    Arrived | Advanced | Saved | Noticed | Trained | Ended | Logged | Whereabouts, Field(discriminator="kind")
+    Arrived | Advanced | Measured | Validated | Saved | Noticed | Trained | Ended | Logged | Whereabouts,
+    Field(discriminator="kind"),
 ]
 Notify = Callable[[Event], None]

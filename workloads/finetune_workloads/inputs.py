@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from finetune_api.spec import Spec
+from finetune_api.spec import BuiltInSpec
 from finetune_workloads.data.images import holds_images, read_images
 from finetune_workloads.data.sources import Source
 from finetune_workloads.data.tables import Omissions
@@ -16,7 +16,7 @@ from finetune_workloads.storage import Place
 
 @dataclass(frozen=True)
 class Inputs:
-    spec: Spec
+    spec: BuiltInSpec
     locate: Callable[[str], Place]
     scratch: Path
     """For copies and unfinished work. Whoever made it removes it."""

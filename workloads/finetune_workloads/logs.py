@@ -30,6 +30,10 @@ def capture_libraries(handler: logging.Handler | None = None) -> None:
     for name in ("transformers", "huggingface_hub"):
         logging.getLogger(name).handlers.clear()
         logging.getLogger(name).propagate = True
+    capture_own(handler)
+
+
+def capture_own(handler: logging.Handler | None = None) -> None:
     logging.captureWarnings(True)
     logging.raiseExceptions = False  # or a full disk prints a traceback for every line
     logging.getLogger(OWN_LOGGER).setLevel(logging.DEBUG)

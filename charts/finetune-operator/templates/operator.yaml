@@ -6,8 +6,7 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "finetune.labels" . | nindent 4 }}
 spec:
-  replicas: 1
-  strategy: {type: Recreate}  # never two at once; jobs run on without one
+  replicas: {{ .Values.operator.replicas }}
   selector:
     matchLabels: {{- include "finetune.selector" . | nindent 6 }}
   template:
@@ -15,15 +14,16 @@ spec:
       labels: {{- include "finetune.labels" . | nindent 8 }}
     spec:
       serviceAccountName: finetune-operator
-      imagePullSecrets:
-        {{- range .Values.images.pullSecrets }}
-        - name: {{ . | quote }}
-        {{- end }}
+      imagePullSecrets: {{ include "finetune.pullSecrets" . }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "finetune.selector" . | nindent 14 }}
       nodeSelector: {{ toJson .Values.operator.nodeSelector }}
       tolerations: {{ toJson .Values.operator.tolerations }}
-      securityContext:
-        runAsNonRoot: true
-        seccompProfile: {type: RuntimeDefault}
+      securityContext: {{ include "finetune.podSecurity" . }}
       containers:
         - name: operator
           image: {{ .Values.images.operator | quote }}
@@ -32,7 +32,7 @@ spec:
             - name: POD_IP
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
             - name: FINETUNE_SETTINGS
-              value: {{ include "finetune.settings" . | fromYaml | toJson | quote }}
+              value: {{ include "finetune.settings" . | fromYaml | toJson | replace "$" "$$" | quote }}
           ports:
             - {name: http, containerPort: 8080}
           startupProbe:
@@ -44,10 +44,7 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           resources: {{ toJson .Values.operator.resources }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+          securityContext: {{ include "finetune.containerSecurity" . }}
 ---
 apiVersion: v1
 kind: Service
@@ -59,3 +56,16 @@ spec:
   selector: {{- include "finetune.selector" . | nindent 4 }}
   ports:
     - {name: http, port: 8080, targetPort: http}
+{{- if gt (int .Values.operator.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: finetune-operator
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "finetune.labels" . | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {{- include "finetune.selector" . | nindent 6 }}
+{{- end }}

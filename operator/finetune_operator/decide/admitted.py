@@ -37,7 +37,7 @@ def judge_admitted(observed: Observed, status: Status) -> Verdict:
             observed.seconds_since(admitted), observed.seconds_since(rayjob.get("startTime"))
         )
         if recheck_seconds <= 0:
-            reason, cause = obstacle or (Reason.START_TIMED_OUT, "Their Events may say why.")
+            reason, cause = obstacle or (Reason.START_TIMED_OUT, _unexplained_start(observed))
             message = f"The pods did not start in {limit} s (spec.limits.startSeconds). {cause}"
             return Verdict(Phase.FAILED, reason, message)
 
@@ -59,6 +59,16 @@ def killed_for_memory(observed: Observed) -> str | None:
             if dig(container, "state", "terminated", "reason") == "OOMKilled":
                 return f"Pod {pod['metadata']['name']}"
     return None
+
+
+def _unexplained_start(observed: Observed) -> str:
+    namespace = observed.settings.kuberay_namespace
+    blocked = (
+        f" The job's NetworkPolicy lets in only a KubeRay in {namespace} (the chart's kuberay.namespace)."
+    )
+    return "Their Events may say why." + (
+        blocked if observed.settings.network_policy and _head_is_up(observed) else ""
+    )
 
 
 def _head_is_up(observed: Observed) -> bool:

@@ -3,20 +3,50 @@
 from finetune_api.locations import claim_of
 from finetune_api.reasons import Reason
 from finetune_api.status import Phase
-from finetune_operator.decide.observed import Create, Observed, Verdict, dig
-from finetune_operator.kinds import RAYJOBS
+from finetune_operator.decide.observed import Action, Create, Observed, Verdict, dig
+from finetune_operator.kinds import NETWORK_POLICIES, RAYJOBS
+from finetune_operator.render.names import run_folder
+from finetune_operator.render.network_policy import render_network_policy
 from finetune_operator.render.rayjob import render_rayjob
 
 RECHECK_SECONDS = 5
 
 
+def judge_uploading(observed: Observed) -> Verdict:
+    _actions(observed)  # a job that cannot run fails before the upload
+    message = "Waiting for `finetune submit` to upload local files. If it was interrupted, run it again."
+    return _judge_claims(observed) or Verdict(Phase.QUEUED, Reason.UPLOADING, message)
+
+
 def judge_uncreated(observed: Observed) -> Verdict:
-    spec = observed.job.spec
-    assignment = observed.assignment()
+    actions = _actions(observed)
     if not observed.kuberay_installed:
         return _waiting(
             Reason.KUBERAY_NOT_INSTALLED, "This cluster has no RayJobs. Install KubeRay 1.6 or later."
         )
+    if verdict := _judge_claims(observed):
+        return verdict
+    if observed.refusal and "unknown field" in observed.refusal and "authOptions" in observed.refusal:
+        message = "This KubeRay gives Ray no token, so any pod could run code in the job. Upgrade it to 1.6."
+        return Verdict(Phase.QUEUED, Reason.KUBERAY_TOO_OLD, message, actions)
+    if observed.refusal:
+        return Verdict(
+            Phase.QUEUED, Reason.RAYJOB_REFUSED, f"The RayJob was refused: {observed.refusal}", actions
+        )
+    return Verdict(Phase.QUEUED, Reason.SUBMITTED, "Waiting for Kueue to take the job.", actions)
+
+
+def _actions(observed: Observed) -> tuple[Action, ...]:
+    """The policy comes first, so that no pod is ever without it."""
+    job, settings = observed.job, observed.settings
+    policy = (
+        (Create(NETWORK_POLICIES, render_network_policy(job, settings)),) if settings.network_policy else ()
+    )
+    return (*policy, Create(RAYJOBS, render_rayjob(job, observed.assignment(), settings)))
+
+
+def _judge_claims(observed: Observed) -> Verdict | None:
+    spec = observed.job.spec
     for name, claim in observed.claims.items():
         if claim is None:
             message = (
@@ -26,7 +56,10 @@ def judge_uncreated(observed: Observed) -> Verdict:
                 return Verdict(Phase.FAILED, Reason.CLAIM_NOT_FOUND, message)
             return _waiting(Reason.CLAIM_NOT_FOUND, message)
         modes = dig(claim, "spec", "accessModes") or []
-        only_read = name != claim_of(assignment.run_folder)
+        only_read = name not in (
+            claim_of(run_folder(observed.job, observed.settings)),
+            observed.settings.cache_claim,
+        )
         shared = "ReadWriteMany" in modes or (only_read and "ReadOnlyMany" in modes)
         if spec.compute.workers > 1 and not shared:
             return Verdict(
@@ -35,12 +68,7 @@ def judge_uncreated(observed: Observed) -> Verdict:
                 f"The claim {name} is {', '.join(modes)}, so workers on different nodes"
                 " cannot mount it. Use a ReadWriteMany claim, or one worker with several GPUs.",
             )
-    create = Create(RAYJOBS, render_rayjob(observed.job, assignment, observed.settings))
-    if observed.refusal:
-        return Verdict(
-            Phase.QUEUED, Reason.RAYJOB_REFUSED, f"The RayJob was refused: {observed.refusal}", (create,)
-        )
-    return Verdict(Phase.QUEUED, Reason.SUBMITTED, "Waiting for Kueue to take the job.", (create,))
+    return None
 
 
 def _waiting(reason: Reason, message: str) -> Verdict:

@@ -1,19 +1,23 @@
 """The ordered cases. The first that applies gives the job's phase."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from finetune_api.job import UPLOADING_ANNOTATION
 from finetune_api.pod import LOG_FILE, MODEL_FOLDER
 from finetune_api.reasons import JobError, Reason, one_line
 from finetune_api.status import Phase, Status
 from finetune_operator.decide import queueing
 from finetune_operator.decide.admitted import judge_admitted, killed_for_memory
 from finetune_operator.decide.conditions import conditions_for
-from finetune_operator.decide.creating import judge_uncreated
+from finetune_operator.decide.creating import judge_uncreated, judge_uploading
+from finetune_operator.decide.files import tend_files_pod
 from finetune_operator.decide.inspection import check_passed, judge_unreported, with_check
 from finetune_operator.decide.observed import Action, Delete, Observed, Verdict, delete, dig
 from finetune_operator.decide.tally import tally
 from finetune_operator.kinds import JOBS, PODS, RAYJOBS
-from finetune_operator.render.names import QUEUE_LABEL, queue_labels, run_folder
+from finetune_operator.render.names import QUEUE_LABEL, child_name, queue_labels, run_folder
+
+_NOT_WORTH_RESUMING = (Reason.LOSS_NOT_FINITE, Reason.TRIALS_FAILED)
 
 
 @dataclass(frozen=True)
@@ -22,9 +26,17 @@ class Decision:
     actions: tuple[Action, ...]
     """To be taken once the status is stored."""
     recheck_seconds: float | None
+    awaits_room: bool = False
 
 
 def decide(observed: Observed) -> Decision:
+    decision = _decide_job(observed)
+    actions, again = tend_files_pod(observed, decision.status)
+    soonest = min(filter(None, (decision.recheck_seconds, again)), default=decision.recheck_seconds)
+    return replace(decision, actions=decision.actions + actions, recheck_seconds=soonest)
+
+
+def _decide_job(observed: Observed) -> Decision:
     job = observed.job
     if job.status.finished:
         status = job.status.replace(observed_generation=job.metadata.generation)
@@ -39,7 +51,7 @@ def decide(observed: Observed) -> Decision:
     return (
         _tidy_up(observed, status)
         if status.finished
-        else Decision(status, verdict.actions, verdict.recheck_seconds)
+        else Decision(status, verdict.actions, verdict.recheck_seconds, verdict.awaits_room)
     )
 
 
@@ -69,6 +81,8 @@ def _judge(observed: Observed, status: Status) -> Verdict:
         message = f"The job ran for its {spec.limits.running_seconds} s (spec.limits.runningSeconds)."
         return Verdict(Phase.FAILED, Reason.DEADLINE_EXCEEDED, message)
 
+    if UPLOADING_ANNOTATION in observed.job.metadata.annotations and observed.rayjob is None:
+        return judge_uploading(observed)
     if spec.suspend:
         return queueing.judge_suspended(observed)
     if observed.rayjob is None:
@@ -89,7 +103,7 @@ def _record(observed: Observed, status: Status, verdict: Verdict) -> Status:
     job, before = observed.job, status.phase
     outcome = observed.report and observed.report.outcome
     message = verdict.message
-    if verdict.phase == Phase.FAILED and status.checkpoint and verdict.reason != Reason.LOSS_NOT_FINITE:
+    if verdict.phase == Phase.FAILED and status.checkpoint and verdict.reason not in _NOT_WORTH_RESUMING:
         step = status.checkpoint.step
         message += f" To go on from step {step}, name this job in a new one's spec.resumeFrom."
     labels = dig(observed.rayjob, "metadata", "labels") or queue_labels(job, observed.settings)
@@ -103,12 +117,13 @@ def _record(observed: Observed, status: Status, verdict: Verdict) -> Status:
         queue=labels.get(QUEUE_LABEL),
         queue_position=observed.position if verdict.phase == Phase.QUEUED else None,
         suspensions=status.suspensions + stopped_by_user,
-        ray_job=dig(observed.rayjob, "metadata", "name") or status.ray_job,
+        ray_job=child_name(job) if observed.rayjob or verdict.reason == Reason.SUBMITTED else status.ray_job,
         resumed_folder=observed.resume_from,
         log=f"{status.run_folder}/{LOG_FILE}" if status.attempts else None,
     )
     if outcome and verdict.phase == Phase.SUCCEEDED:
-        status = status.replace(metrics=outcome.metrics, model=f"{status.run_folder}/{MODEL_FOLDER}")
+        model = f"{status.run_folder}/{MODEL_FOLDER}" if outcome.has_model else None
+        status = status.replace(metrics=outcome.metrics or None, model=model)
     passed = None if status.finished else check_passed(observed)
     return status.replace(conditions=conditions_for(status, observed.now, passed))
 

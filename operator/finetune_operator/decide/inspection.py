@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
+from finetune_api.job import INSPECTS_LABEL
 from finetune_api.reasons import Reason
 from finetune_api.status import Phase, Status
 from finetune_operator.decide.admitted import pod_obstacles
 from finetune_operator.decide.observed import Action, Create, Observed, Verdict, delete, dig
 from finetune_operator.kinds import PODS
 from finetune_operator.render.inspector import Purpose, render_inspector
-from finetune_operator.render.names import INSPECTS_LABEL
 
 RECHECK_SECONDS = 5
 _CHECK_PATIENCE_SECONDS = 1200
@@ -49,6 +49,8 @@ def with_check(observed: Observed, status: Status, verdict: Verdict) -> Verdict:
         wait: float = max(1, _CHECK_PATIENCE_SECONDS - _age(observed))
     else:
         wait = observed.settings.check_after_seconds - observed.seconds_in(Phase.QUEUED)
+    if wait <= 0 and not observed.room_for_inspector:  # no timer, since thousands of jobs may be here
+        return replace(verdict, awaits_room=True)
     actions = verdict.actions + (_launch(observed, "check") if wait <= 0 else ())
     recheck_seconds = min(verdict.recheck_seconds or float("inf"), wait if wait > 0 else RECHECK_SECONDS)
     return replace(verdict, actions=actions, recheck_seconds=recheck_seconds)

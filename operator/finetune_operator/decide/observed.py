@@ -23,6 +23,7 @@ class Observed:
     workload: Json | None = None
     pods: list[Json] = field(default_factory=list)
     inspector: Json | None = None
+    files_pod: Json | None = None
     report: Report | None = None
     position: int | None = None
     claims: dict[str, Json | None] = field(default_factory=dict)
@@ -35,6 +36,7 @@ class Observed:
     kuberay_installed: bool = True
     kueue_installed: bool = True
     room_for_inspector: bool = True
+    room_for_files_pod: bool = True
 
     def assignment(self) -> Assignment:
         return assignment_for(self.job, self.settings, self.resume_from)
@@ -80,6 +82,8 @@ class Verdict:
     actions: tuple[Action, ...] = ()
     recheck_seconds: float | None = None
     """Set when time alone, or something that is not watched, may change the verdict."""
+    awaits_room: bool = False
+    """Whether it would start an inspector, if there were not too many."""
 
 
 def dig(value: Any, *path: str) -> Any:

@@ -3,28 +3,52 @@
 from typing import Literal
 
 from finetune_api.base import Json
-from finetune_api.job import FineTuneJob
+from finetune_api.job import INSPECTS_LABEL, JOB_UID_LABEL, FineTuneJob
 from finetune_api.pod import Assignment
-from finetune_operator.render.names import INSPECTS_LABEL, child_metadata, child_name
-from finetune_operator.render.pod import pod_spec
+from finetune_operator.render.names import child_metadata, child_name
+from finetune_operator.render.overrides import access_part, merged
+from finetune_operator.render.pod import assigned, container, overrides_of, pod_template
+from finetune_operator.render.rayjob import node_tolerations
 from finetune_operator.settings import Settings
 
-Purpose = Literal["check", "result"]
+Purpose = Literal["check", "result", "files"]
 
-_DEADLINE_SECONDS = 900
+_DEADLINE_SECONDS = {"check": 900, "result": 900, "files": 86_400}
 
 
 def render_inspector(job: FineTuneJob, assignment: Assignment, settings: Settings, purpose: Purpose) -> Json:
-    container = {
-        "name": purpose,
+    loads_model, only_output = purpose == "check" and not job.spec.custom, purpose != "check"
+    image = (job.spec.image or settings.image) if loads_model else settings.operator_image
+    requests = {"cpu": "100m", "memory": "1Gi"} if loads_model else {"cpu": "10m", "memory": "128Mi"}
+    own = merged(container(purpose, image, assignment, settings, only_output), assigned(assignment)) | {
         "command": ["python", "-m", "finetune_workloads.pod.inspector", purpose],
-        "resources": {"requests": {"cpu": "100m", "memory": "1Gi"}, "limits": {"memory": "4Gi"}},
+        "resources": {"requests": requests, "limits": {"memory": "4Gi"}},
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
-    limits = {"activeDeadlineSeconds": _DEADLINE_SECONDS, "terminationGracePeriodSeconds": 1}
+    spec = {
+        "containers": [own],
+        "activeDeadlineSeconds": _DEADLINE_SECONDS[purpose],
+        "terminationGracePeriodSeconds": 1,
+    }
+    if purpose == "files":
+        spec |= _beside_the_head(job, settings)
+    pod = merged(pod_template(job, assignment, settings, only_output), {"spec": spec})
+    for override in overrides_of(job, settings):
+        pod = merged(pod, access_part(override, purpose))
+    metadata = child_metadata(job, f"{child_name(job)}-{purpose}", {INSPECTS_LABEL: purpose})
+    return {"apiVersion": "v1", "kind": "Pod", **merged(pod, {"metadata": metadata})}
+
+
+def _beside_the_head(job: FineTuneJob, settings: Settings) -> Json:
+    """A claim that one node at a time can mount is there."""
+    head = {
+        "labelSelector": {"matchLabels": {JOB_UID_LABEL: job.metadata.uid, "ray.io/node-type": "head"}},
+        "topologyKey": "kubernetes.io/hostname",
+    }
+    preferred = {
+        "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": head}]
+    }
     return {
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": child_metadata(job, f"{child_name(job)}-{purpose}", {INSPECTS_LABEL: purpose}),
-        "spec": pod_spec(assignment, settings, container) | limits,
+        "affinity": {"podAffinity": preferred},
+        "tolerations": node_tolerations(job.spec.compute, settings),
     }

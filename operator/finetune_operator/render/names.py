@@ -3,14 +3,12 @@
 import hashlib
 
 from finetune_api.base import Json
-from finetune_api.job import API_VERSION, KIND, FineTuneJob
+from finetune_api.job import API_VERSION, JOB_UID_LABEL, KIND, FineTuneJob
 from finetune_api.locations import is_address
 from finetune_api.reasons import JobError, Reason
 from finetune_operator.settings import Settings
 
-JOB_UID_LABEL = "finetune.dev/job-uid"
 JOB_NAME_LABEL = "finetune.dev/job"
-INSPECTS_LABEL = "finetune.dev/inspects"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
 

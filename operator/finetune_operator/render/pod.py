@@ -2,25 +2,30 @@
 
 from finetune_api.base import Json
 from finetune_api.job import FineTuneJob
-from finetune_api.locations import CLAIM_MOUNTS, claim_of, is_address
+from finetune_api.locations import is_address
 from finetune_api.pod import ASSIGNMENT_VARIABLE, REPORT_TOKEN_FILE, Assignment
 from finetune_api.reasons import JobError, Reason
-from finetune_operator.render.names import run_folder
+from finetune_operator.render.names import job_labels, run_folder
+from finetune_operator.render.overrides import CONFINED, checked
+from finetune_operator.render.volumes import FUSE_DRIVER, USER, render_volumes
 from finetune_operator.settings import Settings
 
 REPORT_AUDIENCE = "finetune.dev/reports"
-_USER = 1000  # the workloads image's
+_MAX_ASSIGNMENT_BYTES = 120_000  # Linux starts no process with a variable of over 128 KiB
+_CACHE_FOLDER = "/tmp/cache"  # where the workloads image keeps models and compiled kernels
 
 
 def assignment_for(job: FineTuneJob, settings: Settings, resume_from: str | None = None) -> Assignment:
     """`resume_from` is the run folder of the job that spec.resumeFrom names, if it names one."""
     spec = job.spec
-    for field, location in (("train", spec.data.train), ("validation", spec.data.validation)):
-        if location and not is_address(location) and not location.startswith("/"):
+    spec.require_sound()
+    for field, location in spec.inputs.items():
+        on_the_hub = field.startswith("model.") and not location.startswith((".", "~"))
+        if not (is_address(location) or location.startswith("/") or on_the_hub):
             raise JobError(
                 Reason.INVALID_SPEC,
-                f"spec.data.{field}: pods cannot see {location}."
-                " Copy it to a bucket or a volume claim, and write gs://, s3:// or pvc://claim/path.",
+                f"spec.{field}: pods cannot see {location}. Use `finetune submit`, which uploads it,"
+                " or copy it to a bucket or a volume claim and write gs://, s3:// or pvc://claim/path.",
             )
     resume_from = resume_from or spec.resume_from
     if resume_from and not is_address(resume_from):
@@ -29,69 +34,95 @@ def assignment_for(job: FineTuneJob, settings: Settings, resume_from: str | None
             f"spec.resumeFrom: no FineTuneJob {resume_from} with a run folder is in this namespace."
             " Give the run folder itself, as its status.runFolder gave it.",
         )
-    return Assignment(
-        spec=spec,
+    assignment = Assignment(
+        name=job.metadata.name,
+        created=job.metadata.creation_timestamp,
+        spec=spec.replace(pod_template=None),
         run_folder=run_folder(job, settings),
         resume_from=resume_from,
         report_url=settings.report_url,
         report_seconds=settings.report_seconds,
     )
+    if len(_as_data(assignment).encode()) > _MAX_ASSIGNMENT_BYTES:
+        problem = f"is over {_MAX_ASSIGNMENT_BYTES:,} bytes, the limit. Put long arguments in a file."
+        raise JobError(Reason.INVALID_SPEC, f"spec: {problem}")
+    return assignment
 
 
-def claims_of(assignment: Assignment) -> list[str]:
-    spec = assignment.spec
-    locations = [
-        assignment.run_folder,
-        spec.model.name,
-        spec.model.tokenizer,
-        spec.data.train,
-        spec.data.validation,
-        assignment.resume_from,
-    ]
-    return list(dict.fromkeys(filter(None, (claim_of(location or "") for location in locations))))
+def overrides_of(job: FineTuneJob, settings: Settings) -> list[Json]:
+    """The platform team's template, then the job's."""
+    own = [checked(job.spec.pod_template)] if job.spec.pod_template else []
+    return [*filter(None, [settings.pod_template]), *own]
 
 
-def pod_spec(assignment: Assignment, settings: Settings, container: Json) -> Json:
+def pod_template(
+    job: FineTuneJob, assignment: Assignment, settings: Settings, only_output: bool = False
+) -> Json:
     """A pod that passes the `restricted` Pod Security level and holds no Kubernetes permission."""
-    token_folder, _, token_file = REPORT_TOKEN_FILE.rpartition("/")
+    spec, (volumes, _) = job.spec, render_volumes(assignment, only_output)
     token = {
-        "serviceAccountToken": {"audience": REPORT_AUDIENCE, "path": token_file, "expirationSeconds": 3600}
+        "audience": REPORT_AUDIENCE,
+        "path": REPORT_TOKEN_FILE.rpartition("/")[2],
+        "expirationSeconds": 3600,
     }
-    volumes: list[Json] = [{"name": "report-token", "projected": {"sources": [token]}}]
-    mounts: list[Json] = [{"name": "report-token", "mountPath": token_folder, "readOnly": True}]
-    for number, claim in enumerate(claims_of(assignment)):
-        read_only = claim != claim_of(assignment.run_folder)
-        source = {"claimName": claim, "readOnly": read_only}
-        volumes.append({"name": f"claim-{number}", "persistentVolumeClaim": source})
-        mounts.append(
-            {"name": f"claim-{number}", "mountPath": f"{CLAIM_MOUNTS}/{claim}", "readOnly": read_only}
-        )
-
-    # Kubernetes expands $(NAME) and $$ in a variable's value. JSON has another spelling for the dollar.
-    as_data = assignment.model_dump_json(exclude_none=True).replace("$", "\\u0024")
-    container = container | {
-        "image": assignment.spec.image or settings.image,
-        "imagePullPolicy": settings.image_pull_policy,
-        "env": [{"name": ASSIGNMENT_VARIABLE, "value": as_data}, *container.get("env", [])],
-        "envFrom": [{"secretRef": {"name": name}} for name in assignment.spec.secrets or []],
-        "volumeMounts": mounts,
-        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
-    }
+    volumes.append({"name": "report-token", "projected": {"sources": [{"serviceAccountToken": token}]}})
+    if settings.cache_claim and not only_output:
+        volumes.append({"name": "cache", "persistentVolumeClaim": {"claimName": settings.cache_claim}})
+    uses_fuse = any(volume.get("csi", {}).get("driver") == FUSE_DRIVER for volume in volumes)
+    pull_secrets = dict.fromkeys([*settings.image_pull_secrets, *(spec.image_pull_secrets or [])])
     return {
-        "containers": [container],
-        "volumes": volumes,
-        "restartPolicy": "Never",
-        "serviceAccountName": settings.service_account or "default",
-        "automountServiceAccountToken": False,
-        "enableServiceLinks": False,
-        "imagePullSecrets": [{"name": name} for name in settings.image_pull_secrets],
-        "tolerations": list(settings.tolerations),
-        "securityContext": {
-            "runAsNonRoot": True,
-            "runAsUser": _USER,
-            "runAsGroup": _USER,
-            "fsGroup": _USER,
-            "fsGroupChangePolicy": "OnRootMismatch",
-            "seccompProfile": {"type": "RuntimeDefault"},
+        "metadata": {"labels": job_labels(job)}
+        | ({"annotations": {"gke-gcsfuse/volumes": "true"}} if uses_fuse else {}),
+        "spec": {
+            "volumes": volumes,
+            "restartPolicy": "Never",
+            "serviceAccountName": spec.service_account or settings.service_account or "default",
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "imagePullSecrets": [{"name": name} for name in pull_secrets],
+            "tolerations": list(settings.tolerations),
+            "securityContext": {
+                "runAsNonRoot": True,
+                "runAsUser": USER,
+                "runAsGroup": USER,
+                "fsGroup": USER,
+                "fsGroupChangePolicy": "OnRootMismatch",
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
         },
     }
+
+
+def container(
+    name: str, image: str, assignment: Assignment, settings: Settings, only_output: bool = False
+) -> Json:
+    """With the job's Secrets and storage."""
+    _, mounts = render_volumes(assignment, only_output)
+    variables = []
+    if settings.cache_claim and not only_output:
+        mounts.append({"name": "cache", "mountPath": _CACHE_FOLDER})
+        variables.append({"name": "HF_HOME", "value": f"{_CACHE_FOLDER}/huggingface"})
+    return {
+        "name": name,
+        "image": image,
+        "imagePullPolicy": settings.image_pull_policy,
+        "env": variables,
+        "envFrom": [{"secretRef": {"name": name}} for name in assignment.spec.secrets or []],
+        "volumeMounts": mounts,
+        "securityContext": CONFINED,
+    }
+
+
+def assigned(assignment: Assignment) -> Json:
+    """What a container that runs our code has besides."""
+    return {
+        "env": [{"name": ASSIGNMENT_VARIABLE, "value": _as_data(assignment)}],
+        "volumeMounts": [
+            {"name": "report-token", "mountPath": REPORT_TOKEN_FILE.rpartition("/")[0], "readOnly": True}
+        ],
+    }
+
+
+def _as_data(assignment: Assignment) -> str:
+    # Kubernetes expands $(NAME) and $$ in a variable's value. JSON has another spelling for the dollar.
+    return assignment.model_dump_json(exclude_none=True).replace("$", "\\u0024")

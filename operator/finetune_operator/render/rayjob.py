@@ -1,41 +1,54 @@
 """A job's RayJob. N workers are N pods: the head trains too, and there is no submitter."""
 
+import math
+
 from finetune_api.base import Json
 from finetune_api.job import FineTuneJob
-from finetune_api.pod import BUSY_FILE, NOTICE_FOLDER, POD_LOG, STOP_FILE, Assignment
-from finetune_operator.render.names import child_metadata, child_name, job_labels, queue_labels
-from finetune_operator.render.pod import pod_spec
+from finetune_api.pod import BUSY_FILE, NOTICE_FOLDER, POD_LOG, SCRIPT_FOLDER, STOP_FILE, Assignment
+from finetune_api.spec import Compute
+from finetune_operator.render.names import child_metadata, child_name, queue_labels
+from finetune_operator.render.overrides import RAY_CONTAINER, STEWARD_CONTAINER, access_part, merged
+from finetune_operator.render.pod import assigned, container, overrides_of, pod_template
 from finetune_operator.settings import Settings
 
 GPU = "nvidia.com/gpu"
 ENTRYPOINT = "python -m finetune_workloads.pod.train"
+LAUNCHER = f"{SCRIPT_FOLDER}/launch.py"
 
-_OLDEST_RAY = "2.61.0"  # KubeRay only uses it to decide which of Ray's features it may rely on
+_OLDEST_RAY = "2.53.0"  # KubeRay only uses it to decide which of Ray's features it may rely on
 _MAX_RUNNING_LABEL = "kueue.x-k8s.io/max-exec-time-seconds"
+_NODE_LIFETIME_ANNOTATION = "provreq.kueue.x-k8s.io/maxRunDurationSeconds"
+_NODE_LIFETIMES = (600, 604_800)  # what GKE's queued provisioning takes
 # Node drains spend KubeRay's retries too, so its limit is only a bound. The run folder has the real one.
 _SPARE_RESTARTS = 50
 _HOLD_UNTIL_SAVED = f"touch {NOTICE_FOLDER}/{STOP_FILE} && flock {NOTICE_FOLDER}/{BUSY_FILE} true"
+_NOTICE_MOUNT = {"name": "notice", "mountPath": NOTICE_FOLDER}
+_SCRIPT_MOUNT = {"name": "script", "mountPath": SCRIPT_FOLDER}
 
 
 def render_rayjob(job: FineTuneJob, assignment: Assignment, settings: Settings) -> Json:
     spec = job.spec
-    labels = queue_labels(job, settings)
-    if spec.limits.running_seconds:
-        labels[_MAX_RUNNING_LABEL] = str(spec.limits.running_seconds)
+    metadata = child_metadata(job, child_name(job), queue_labels(job, settings))
+    if seconds := spec.limits.running_seconds:
+        metadata["labels"][_MAX_RUNNING_LABEL] = str(seconds)
+        lifetime = sorted(
+            [*_NODE_LIFETIMES, seconds + spec.limits.start_seconds + spec.checkpoint.grace_seconds]
+        )[1]
+        metadata["annotations"] = {_NODE_LIFETIME_ANNOTATION: str(lifetime)}
     cluster: Json = {
         "rayVersion": _OLDEST_RAY,
         "authOptions": {"mode": "token"},
-        "headGroupSpec": _group(job, assignment, settings),
+        "headGroupSpec": _group(job, assignment, settings, is_head=True),
     }
     if others := spec.compute.workers - 1:
         size = {"groupName": "workers", "replicas": others, "minReplicas": others, "maxReplicas": others}
-        cluster["workerGroupSpecs"] = [size | _group(job, assignment, settings)]
+        cluster["workerGroupSpecs"] = [size | _group(job, assignment, settings, is_head=False)]
     return {
         "apiVersion": "ray.io/v1",
         "kind": "RayJob",
-        "metadata": child_metadata(job, child_name(job), labels),
+        "metadata": metadata,
         "spec": {
-            "entrypoint": ENTRYPOINT,
+            "entrypoint": f"python {LAUNCHER}" if spec.custom else ENTRYPOINT,
             "submissionMode": "HTTPMode",
             "suspend": True,  # only Kueue clears it, so no job runs outside the queue
             "shutdownAfterJobFinishes": True,
@@ -45,39 +58,111 @@ def render_rayjob(job: FineTuneJob, assignment: Assignment, settings: Settings) 
     }
 
 
-def _group(job: FineTuneJob, assignment: Assignment, settings: Settings) -> Json:
-    compute = job.spec.compute
+def node_tolerations(compute: Compute, settings: Settings) -> list[Json]:
+    """GKE adds these to pods by itself, but Kueue matches a flavor's taints before there are any."""
+    taints = {GPU: compute.gpus, settings.spot_label: compute.spot}
+    return [
+        {"key": key, "operator": "Exists", "effect": "NoSchedule"} for key, wanted in taints.items() if wanted
+    ]
+
+
+def _group(job: FineTuneJob, assignment: Assignment, settings: Settings, is_head: bool) -> Json:
+    spec, overrides = job.spec, overrides_of(job, settings)
+    own = {
+        "containers": [_ray_container(assignment, settings)],
+        "volumes": [{"name": "notice", "emptyDir": {}}],
+        "terminationGracePeriodSeconds": spec.checkpoint.grace_seconds,
+        # Process 1 ignores a SIGTERM that it has no handler for. As process 1, a Ray that is still starting,
+        # or KubeRay's init container, would hold an evicted pod's GPUs for the whole grace period.
+        "shareProcessNamespace": True,
+    }
+    parts = [{"spec": own}, _placement(spec.compute, settings)]
+    if spec.custom and is_head:
+        parts.append(_steward(assignment, settings, overrides))
+    template = pod_template(job, assignment, settings)
+    for part in (*parts, *overrides):
+        template = merged(template, part)
+    if spec.custom:  # Ray Data needs a CPU beside the workers'
+        start = {"num-cpus": str(max(2, math.ceil(spec.compute.cores)))}
+    else:
+        start = {
+            # One slot for each training process, so that Ray spreads them evenly over the pods.
+            "num-cpus": str(max(1, spec.compute.gpus)),
+            "object-store-memory": str(100 * 2**20),  # rows and weights travel through the run folder
+        }
+    return {"rayStartParams": start, "template": template}
+
+
+def _ray_container(assignment: Assignment, settings: Settings) -> Json:
+    spec, compute = assignment.spec, assignment.spec.compute
     limits = {"memory": compute.memory_quantity} | ({GPU: str(compute.gpus)} if compute.gpus else {})
+    requests = (
+        limits | {"cpu": compute.cpu_quantity} | ({"ephemeral-storage": compute.disk} if compute.disk else {})
+    )
     health = {"httpGet": {"path": "/api/healthz", "port": 52365}, "timeoutSeconds": 5}
-    container = {
-        "name": "ray",
+    own = {
         # KubeRay appends `ray start`, in the same shell. Kubernetes turns each $$ into one $.
         "command": [f"ln -sf /proc/$$$$/fd/1 {POD_LOG}"],
-        "resources": {"requests": limits | {"cpu": compute.cpu_quantity}, "limits": limits},
+        "resources": {"requests": requests, "limits": limits},
         # The hook does the waiting. Ray's own drain would hold the GPUs for 30 seconds more.
         "env": [{"name": "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S", "value": "0"}],
+        "volumeMounts": [_NOTICE_MOUNT],
         "lifecycle": {"preStop": {"exec": {"command": ["sh", "-c", _HOLD_UNTIL_SAVED]}}},
         # KubeRay's own probe starts late and runs seldom, which costs ten seconds at every start.
         "readinessProbe": health | {"periodSeconds": 1, "failureThreshold": 30},
         "livenessProbe": health | {"periodSeconds": 10, "failureThreshold": 60},
     }
-    pod = pod_spec(assignment, settings, container)
-    pod["terminationGracePeriodSeconds"] = job.spec.checkpoint.grace_seconds
-    # Process 1 ignores a SIGTERM that it has no handler for. As process 1, a Ray that is still starting,
-    # or KubeRay's init container, would hold an evicted pod's GPUs for the whole grace period.
-    pod["shareProcessNamespace"] = True
-    pod["volumes"].append({"name": "notice", "emptyDir": {}})
-    pod["containers"][0]["volumeMounts"].append({"name": "notice", "mountPath": NOTICE_FOLDER})
-    if compute.gpus:
-        # GKE adds this to pods by itself, but Kueue matches a flavor's taints before there are any.
-        pod["tolerations"].append({"key": GPU, "operator": "Exists", "effect": "NoSchedule"})
-    if compute.accelerator:
-        pod["nodeSelector"] = {settings.accelerator_label: compute.accelerator}
-    return {
-        "rayStartParams": {
-            # One slot for each training process, so that Ray spreads them evenly over the pods.
-            "num-cpus": str(max(1, compute.gpus)),
-            "object-store-memory": str(100 * 2**20),  # rows and weights travel through the run folder
+    if spec.custom:
+        given = {
+            "env": [
+                {"name": name, "value": text.replace("$", "$$")} for name, text in spec.custom.env.items()
+            ]
+        }
+    else:
+        given = assigned(assignment)
+    ray: Json = merged(
+        container(RAY_CONTAINER, spec.image or settings.image, assignment, settings), merged(given, own)
+    )
+    return ray
+
+
+def _steward(assignment: Assignment, settings: Settings, overrides: list[Json]) -> Json:
+    """A sidecar in our image, since the user's has only Ray. It shares the head's requests."""
+    own = {
+        "restartPolicy": "Always",
+        "command": ["python", "-m", "finetune_workloads.pod.steward"],
+        "env": [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
+        "volumeMounts": [_NOTICE_MOUNT, _SCRIPT_MOUNT],
+        "resources": {"requests": {"cpu": "0", "memory": "0"}, "limits": {"memory": "2Gi"}},
+        "startupProbe": {
+            "exec": {"command": ["test", "-e", LAUNCHER]},
+            "periodSeconds": 1,
+            "failureThreshold": 300,
         },
-        "template": {"metadata": {"labels": job_labels(job)}, "spec": pod},
     }
+    steward = container(STEWARD_CONTAINER, settings.operator_image, assignment, settings)
+    access = (access_part(override, STEWARD_CONTAINER)["spec"]["containers"][0] for override in overrides)
+    for part in (assigned(assignment), own, *access):
+        steward = merged(steward, part)
+    return {
+        "spec": {
+            "initContainers": [steward],
+            "containers": [{"name": RAY_CONTAINER, "volumeMounts": [_SCRIPT_MOUNT]}],
+            "volumes": [{"name": "script", "emptyDir": {}}],
+        }
+    }
+
+
+def _placement(compute: Compute, settings: Settings) -> Json:
+    selector = {settings.accelerator_label: compute.accelerator} if compute.accelerator else {}
+    selector |= {settings.spot_label: "true"} if compute.spot else {}
+    part: Json = {"spec": {"tolerations": node_tolerations(compute, settings)}}
+    if selector:
+        part["spec"]["nodeSelector"] = selector
+    if topology := compute.topology:
+        strength = "required" if topology.required else "preferred"
+        annotations = {f"kueue.x-k8s.io/podset-{strength}-topology": topology.level}
+        if compute.workers > 1:  # or Kueue would place the head apart from the workers
+            annotations["kueue.x-k8s.io/podset-group-name"] = "job"
+        part["metadata"] = {"annotations": annotations}
+    return part

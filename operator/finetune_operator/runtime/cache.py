@@ -1,11 +1,14 @@
 """The last known state of everything that is watched."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from finetune_api.base import Json
+from finetune_api.job import GROUP, INSPECTS_LABEL
 from finetune_operator.decide.observed import dig
-from finetune_operator.kinds import JOBS, RAYJOBS, WATCHED, WORKLOADS, Kind
+from finetune_operator.kinds import JOBS, PODS, RAYJOBS, WATCHED, WORKLOADS, Kind
 
 _METADATA = (
     "name",
@@ -25,8 +28,9 @@ class Cache:
         """`on_change` gets the UID of each job that a change concerns."""
         self._on_change = on_change
         self._objects: dict[Kind, dict[str, Json]] = {kind: {} for kind in WATCHED}
-        self._owned: dict[tuple[Kind, str | None], set[str]] = defaultdict(set)
+        self._owned: dict[tuple[Kind, str | None], list[str]] = defaultdict(list)
         self.installed: set[Kind] = set()
+        self.inspectors: dict[str, Json] = {}
 
     def get(self, kind: Kind, uid: str) -> Json | None:
         return self._objects[kind].get(uid)
@@ -51,7 +55,10 @@ class Cache:
                 return
             self._unindex(kind, known)
         self._objects[kind][uid] = item = _slim(kind, item)
-        self._owned[kind, _owner_uid(kind, item)].add(uid)
+        if kind.owner_label:
+            self._owned[kind, _owner_uid(kind, item)].append(uid)
+        if kind == PODS and INSPECTS_LABEL in item["metadata"]["labels"]:
+            self.inspectors[uid] = item
         self._announce(kind, item)
 
     def remove(self, kind: Kind, uid: str) -> None:
@@ -59,18 +66,28 @@ class Cache:
             self._unindex(kind, item)
             self._announce(kind, item)
 
-    def drop_missing(self, kind: Kind, listed: list[Json], version: str) -> None:
+    def drop_missing(self, kind: Kind, listed: dict[str, int], version: int) -> None:
         """kopf reports no deletion that happened while its watch was down."""
-        present = {item["metadata"]["uid"] for item in listed}
         for uid, item in list(self._objects[kind].items()):
-            if uid not in present and _version(item) <= int(version):
+            if uid not in listed and _version(item) <= version:
                 self.remove(kind, uid)
 
+    def lacking(self, kind: Kind, listed: dict[str, int]) -> dict[str, int]:
+        """Those of the listed versions that are yet to arrive."""
+        known = self._objects[kind]
+        return {
+            uid: version
+            for uid, version in listed.items()
+            if uid not in known or _version(known[uid]) < version
+        }
+
     def _unindex(self, kind: Kind, item: Json) -> None:
-        key = kind, _owner_uid(kind, item)
-        self._owned[key].discard(item["metadata"]["uid"])
-        if not self._owned[key]:
-            del self._owned[key]
+        self.inspectors.pop(item["metadata"]["uid"], None)
+        if kind.owner_label:
+            key = kind, _owner_uid(kind, item)
+            self._owned[key].remove(item["metadata"]["uid"])
+            if not self._owned[key]:
+                del self._owned[key]
 
     def _announce(self, kind: Kind, item: Json) -> None:
         uid = item["metadata"]["uid"] if kind == JOBS else _owner_uid(kind, item)
@@ -78,6 +95,10 @@ class Cache:
             uid = _owner_uid(RAYJOBS, self.get(RAYJOBS, uid or ""))
         if uid:
             self._on_change(uid)
+
+
+def is_controlled_by(item: Json, uid: str) -> bool:
+    return any(owner["uid"] == uid for owner in item["metadata"].get("ownerReferences", []))
 
 
 def _owner_uid(kind: Kind, item: Json | None) -> str | None:
@@ -93,8 +114,21 @@ def _slim(kind: Kind, item: Json) -> Json:
     """Leaves out pod templates and managed fields, which are most of the bytes and are never read."""
     metadata = {key: item["metadata"][key] for key in _METADATA if key in item["metadata"]}
     spec = item.get("spec") or {}
-    if kind == WORKLOADS:
-        metadata["annotations"] = item["metadata"].get("annotations")
+    annotations = item["metadata"].get("annotations") or {}
+    metadata["annotations"] = {
+        key: value for key, value in annotations.items() if key.startswith(f"{GROUP}/")
+    }
+    status = item.get("status") or {}
     if kind != JOBS:
         spec = {key: spec[key] for key in ("suspend", "active", "queueName") if key in spec}
-    return {"metadata": metadata, "spec": spec, "status": item.get("status") or {}}
+    slim: Json = _interned({"metadata": metadata, "spec": spec, "status": status})
+    return slim
+
+
+def _interned(value: Any) -> Any:
+    """All jobs have the same keys. Values are left alone: Python 3.12 never frees what is interned."""
+    if isinstance(value, dict):
+        return {sys.intern(key): _interned(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_interned, value))
+    return value

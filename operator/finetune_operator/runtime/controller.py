@@ -1,67 +1,109 @@
-"""Gathers what is known of a job, decides, stores the status, and then acts."""
+"""For each job that needs it: observes, decides, stores the status, and then acts."""
 
+import asyncio
 import logging
+import time
 from contextlib import suppress
-from dataclasses import replace
+from itertools import islice
 
 from finetune_api.base import Json, now
-from finetune_api.job import API_VERSION, KIND, FineTuneJob, parse_job
+from finetune_api.job import API_VERSION, INSPECTS_LABEL, KIND, parse_job
 from finetune_api.pod import Report
 from finetune_api.reasons import JobError
 from finetune_api.status import Phase, Status
 from finetune_operator.decide.conditions import conditions_for
 from finetune_operator.decide.decision import decide
-from finetune_operator.decide.observed import Action, Create, Delete, Observed, Patch, dig
-from finetune_operator.kinds import CLAIMS, EVENTS, JOBS, PODS, PRIORITIES, RAYJOBS, WORKLOADS
-from finetune_operator.render.names import INSPECTS_LABEL, JOB_UID_LABEL
-from finetune_operator.render.pod import claims_of
-from finetune_operator.runtime.cache import Cache
+from finetune_operator.decide.observed import Action, Create, Delete, Patch
+from finetune_operator.kinds import EVENTS, JOBS, PODS, WATCHED
+from finetune_operator.runtime.cache import Cache, is_controlled_by
 from finetune_operator.runtime.events import events_for
 from finetune_operator.runtime.kube import ApiError, Kube
 from finetune_operator.runtime.metrics import Metrics
+from finetune_operator.runtime.observer import Observer
 from finetune_operator.runtime.positions import Positions
 from finetune_operator.runtime.workqueue import WorkQueue
 from finetune_operator.settings import Settings
 
 log = logging.getLogger(__name__)
 
+WORKERS = 16
+
 
 class Controller:
     def __init__(self, kube: Kube, settings: Settings) -> None:
         self._kube, self._settings = kube, settings
         self.queue = WorkQueue()
-        self.cache = Cache(self.queue.add)
-        self.positions = Positions(self.cache, kube, self.queue.add)
+        self.cache = Cache(self._changed)
         self.metrics = Metrics(self.cache)
-        self._reports: dict[str, Report] = {}
-        self._refusals: dict[str, str] = {}
-        self._launching: set[str] = set()
+        self.metrics.backlog.set_function(lambda: len(self.queue))
+        self._positions = Positions(self.cache, kube, self._changed)
+        self._observer = Observer(self.cache, kube, settings, self._positions)
+        self._acting = False
+        self._awaiting_room: dict[str, None] = {}
+        self._next_report_at: dict[str, float] = {}
+
+    async def act(self) -> None:
+        """Until it is cancelled. The cache must be filled."""
+        await self._positions.refresh()  # or the first look would erase each job's
+        self.queue, self._acting = WorkQueue(), True
+        self.metrics.set_acting(True)
+        for job in self.cache.all(JOBS):
+            status = job["status"]
+            is_news = status.get("observedGeneration") != job["metadata"]["generation"]
+            self.queue.add(
+                job["metadata"]["uid"],
+                urgent=is_news or status.get("phase") in (Phase.STARTING, Phase.RUNNING),
+            )
+        try:
+            async with asyncio.TaskGroup() as group:
+                for chore in (self._positions.poll, self._offer_room, *[self._work] * WORKERS):
+                    group.create_task(chore())
+        finally:
+            self.queue, self._acting = WorkQueue(), False
+            self.metrics.set_acting(False)
 
     def take_report(self, job_uid: str, report: Report) -> None:
-        known = self._reports.get(job_uid)
-        if not (known and known.outcome):  # an earlier report may arrive after the last
-            self._reports[job_uid] = report
-            self.queue.add(job_uid)
+        """However often a job reports its progress, that costs one write in `report_seconds`."""
+        known = self._observer.reports.get(job_uid)
+        if known and known.outcome:  # an earlier report may arrive after the last
+            return
+        self._observer.reports[job_uid] = report
+        clock, due = time.monotonic(), self._next_report_at.get(job_uid, 0)
+        if report.outcome:
+            self._changed(job_uid)
+        elif due - self._settings.report_seconds <= clock:  # otherwise a look is planned already
+            self._next_report_at[job_uid] = max(clock, due) + self._settings.report_seconds
+            asyncio.get_running_loop().call_later(due - clock, self._changed, job_uid)
 
-    async def work(self) -> None:
+    def _changed(self, uid: str) -> None:
+        if self._acting:
+            self.queue.add(uid)
+
+    async def _offer_room(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            for uid in list(islice(self._awaiting_room, max(0, self._observer.room()))):
+                self._changed(uid)
+
+    async def _work(self) -> None:
         while True:
             uid = await self.queue.take()
             try:
                 with self.metrics.reconcile_seconds.time():
                     self.queue.done(uid, await self._reconcile(uid))
             except Exception as error:
+                self._awaiting_room.pop(uid, None)
                 self.queue.failed(uid)
                 if not (isinstance(error, ApiError) and error.status == 409):  # the cache was a moment behind
                     self.metrics.reconcile_errors.inc()
-                    log.warning("Job %s: %s", uid, error, exc_info=not isinstance(error, ApiError))
+                    log.warning("%s", error, exc_info=not isinstance(error, ApiError), extra={"uid": uid})
             finally:
-                self._launching.discard(uid)
+                self._observer.launching.pop(uid, None)
 
     async def _reconcile(self, uid: str) -> float | None:
         stored = self.cache.get(JOBS, uid)
         if stored is None or stored["metadata"].get("deletionTimestamp"):
-            self._reports.pop(uid, None)
-            self._refusals.pop(uid, None)
+            self._forget(uid)
             return None
         try:
             job = parse_job({"apiVersion": API_VERSION, "kind": KIND} | stored)
@@ -69,62 +111,25 @@ class Controller:
             await self._refuse(stored, error)
             return None
 
-        decision = decide(await self._observe(job, stored))
-        if any(isinstance(action, Create) and action.kind == PODS for action in decision.actions):
-            self._launching.add(uid)
+        decision = decide(await self._observer.observe(job, stored))
+        for action in decision.actions:
+            if isinstance(action, Create) and action.kind == PODS:
+                self._observer.launching[uid] = action.body["metadata"]["labels"][INSPECTS_LABEL]
+        if decision.awaits_room:
+            self._awaiting_room[uid] = None
+        else:
+            self._awaiting_room.pop(uid, None)
         await self._store(stored, job.status, decision.status)
         for action in decision.actions:
             await self._act(uid, action)
         if decision.status.finished:
-            self._reports.pop(uid, None)
+            self._forget(uid)
         return decision.recheck_seconds
 
-    async def _observe(self, job: FineTuneJob, stored: Json) -> Observed:
-        cache, uid, priority = self.cache, job.metadata.uid, job.spec.queue.priority
-        rayjobs = [item for item in cache.owned_by(stored, RAYJOBS) if _is_controlled_by(item, uid)]
-        rayjob = rayjobs[-1] if rayjobs else None
-        pods = cache.owned_by(stored, PODS)
-        observed = Observed(
-            job=job,
-            now=now(),
-            settings=self._settings,
-            rayjob=rayjob,
-            workload=next(reversed(cache.owned_by(rayjob, WORKLOADS)), None),
-            pods=[pod for pod in pods if not _is_inspector(pod)],
-            inspector=next((pod for pod in pods if _is_inspector(pod) and _is_controlled_by(pod, uid)), None),
-            report=self._reports.get(uid),
-            position=self.positions.of(uid),
-            resume_from=self._resumed_folder(job),
-            refusal=self._refusals.get(uid),
-            priority_exists=not priority
-            or any(p["metadata"]["name"] == priority for p in cache.all(PRIORITIES)),
-            kuberay_installed=RAYJOBS in cache.installed,
-            kueue_installed=WORKLOADS in cache.installed,
-            room_for_inspector=self._inspectors() < self._settings.max_inspectors,
-        )
-        if rayjob or job.status.finished or job.spec.suspend:
-            return observed
-        claims = {}
-        with suppress(JobError):  # `decide` comes to the same error
-            for name in claims_of(observed.assignment()):
-                claims[name] = await self._kube.find(CLAIMS.path(job.metadata.namespace, name))
-        return replace(observed, claims=claims)
-
-    def _resumed_folder(self, job: FineTuneJob) -> str | None:
-        if job.status.resumed_folder or not job.spec.resume_from:
-            return job.status.resumed_folder
-        wanted = job.metadata.namespace, job.spec.resume_from
-        others = (
-            j for j in self.cache.all(JOBS) if (j["metadata"]["namespace"], j["metadata"]["name"]) == wanted
-        )
-        folder: str | None = dig(next(others, None), "status", "runFolder")
-        return folder
-
-    def _inspectors(self) -> int:
-        running = {
-            pod["metadata"]["labels"][JOB_UID_LABEL] for pod in self.cache.all(PODS) if _is_inspector(pod)
-        }
-        return len(running | self._launching)
+    def _forget(self, uid: str) -> None:
+        self._observer.forget(uid)
+        self._awaiting_room.pop(uid, None)
+        self._next_report_at.pop(uid, None)
 
     async def _refuse(self, stored: Json, error: JobError) -> None:
         """For a spec that got past the API server's validation, as one from a newer CRD might."""
@@ -142,16 +147,10 @@ class Controller:
         written = await self._kube.request("PUT", path, body, fieldValidation="Strict")
         if self.cache.get(JOBS, metadata["uid"]):
             self.cache.put(JOBS, written)
-        self.metrics.count(before, after)
+        self.metrics.count(metadata["namespace"], before, after)
         for event in events_for(metadata, before, after, now()):
-            log.info(
-                "%s/%s: %s, %s: %s",
-                metadata["namespace"],
-                metadata["name"],
-                after.phase,
-                after.reason,
-                after.message,
-            )
+            subject = {"namespace": metadata["namespace"], "job": metadata["name"]}
+            log.info("%s", after.message, extra=subject | {"phase": after.phase, "reason": after.reason})
             with suppress(ApiError):  # the status says the same
                 await self._kube.request("POST", EVENTS.path(metadata["namespace"]), event)
 
@@ -173,22 +172,21 @@ class Controller:
             self.cache.remove(action.kind, metadata["uid"])
 
     async def _create(self, uid: str, action: Create) -> None:
-        path = action.kind.path(action.body["metadata"]["namespace"])
+        namespace, name = action.body["metadata"]["namespace"], action.body["metadata"]["name"]
         try:
             # Strict, or a KubeRay too old for token authentication would drop that field without a word.
-            self.cache.put(
-                action.kind, await self._kube.request("POST", path, action.body, fieldValidation="Strict")
+            made = await self._kube.request(
+                "POST", action.kind.path(namespace), action.body, fieldValidation="Strict"
             )
-            self._refusals.pop(uid, None)
         except ApiError as error:
-            if error.status not in (0, 409, 429):
-                self._refusals.setdefault(uid, str(error))
-            raise
-
-
-def _is_inspector(pod: Json) -> bool:
-    return INSPECTS_LABEL in pod["metadata"]["labels"]
-
-
-def _is_controlled_by(item: Json, uid: str) -> bool:
-    return any(owner["uid"] == uid for owner in item["metadata"].get("ownerReferences", []))
+            found = await self._kube.find(action.kind.path(namespace, name)) if error.status == 409 else None
+            if not (found and is_controlled_by(found, uid)):
+                if found or error.status not in (0, 409, 429):
+                    # The first is kept, since a message that differs each time would be written each time.
+                    cause = f"{error}, and is not this job's" if found else str(error)
+                    self._observer.refusals.setdefault(uid, cause)
+                raise
+            made = found
+        if action.kind in WATCHED:
+            self.cache.put(action.kind, made)
+            self._observer.refusals.pop(uid, None)

@@ -9,7 +9,7 @@ from finetune_api.reasons import Reason
 from finetune_api.status import Phase, Status
 
 _ROUTINE = {
-    Reason.SUBMITTED,
+    Reason.UPLOADING,
     Reason.WAITING_FOR_QUOTA,
     Reason.WAITING_FOR_ADMISSION_CHECK,
     Reason.SUSPENDED,
@@ -22,6 +22,8 @@ _ROUTINE = {
 def events_for(metadata: Json, before: Status, after: Status, now: datetime) -> Iterator[Json]:
     # Training and Validating take turns too often to be news.
     if after.phase == before.phase and (after.reason == before.reason or after.phase == Phase.RUNNING):
+        return
+    if after.reason == Reason.SUBMITTED:  # it lasts a moment, and in a burst would be a third of the writes
         return
     running = after.phase == Phase.RUNNING
     subject = {key: metadata[key] for key in ("name", "namespace", "uid")}

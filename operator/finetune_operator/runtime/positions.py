@@ -4,17 +4,17 @@ import asyncio
 import logging
 from collections.abc import Callable
 
+from finetune_api.job import JOB_UID_LABEL
 from finetune_api.status import Phase
 from finetune_operator.decide.observed import dig
 from finetune_operator.kinds import JOBS, RAYJOBS, VISIBLE_QUEUES
-from finetune_operator.render.names import JOB_UID_LABEL
 from finetune_operator.runtime.cache import Cache
 from finetune_operator.runtime.kube import ApiError, Kube
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 5
-SHOWN = 100  # bounds the statuses that one admission rewrites
+SHOWN = 100  # of a ClusterQueue; bounds the statuses that one admission rewrites
 
 
 class Positions:
@@ -27,16 +27,19 @@ class Positions:
 
     async def poll(self) -> None:
         while True:
-            waiting = (job for job in self._cache.all(JOBS) if dig(job, "status", "phase") == Phase.QUEUED)
-            found: dict[str, int] = {}
-            for namespace, queue in {
-                (job["metadata"]["namespace"], job["status"].get("queue")) for job in waiting
-            }:
-                found |= await self._read(namespace, queue)
-            before, self._by_job = self._by_job, found
-            for uid, _ in before.items() ^ found.items():
-                self._on_change(uid)
             await asyncio.sleep(POLL_SECONDS)
+            await self.refresh()
+
+    async def refresh(self) -> None:
+        waiting = (job for job in self._cache.all(JOBS) if job["status"].get("phase") == Phase.QUEUED)
+        found: dict[str, int] = {}
+        for namespace, queue in {
+            (job["metadata"]["namespace"], job["status"].get("queue")) for job in waiting
+        }:
+            found |= await self._read(namespace, queue)
+        before, self._by_job = self._by_job, found
+        for uid, _ in before.items() ^ found.items():
+            self._on_change(uid)
 
     async def _read(self, namespace: str, queue: str) -> dict[str, int]:
         try:
@@ -47,7 +50,8 @@ class Positions:
             return {}
         found = {}
         for workload in pending.get("items") or []:
-            for owner in dig(workload, "metadata", "ownerReferences") or []:
+            near = workload["positionInClusterQueue"] < SHOWN
+            for owner in (near and dig(workload, "metadata", "ownerReferences")) or []:
                 if uid := dig(self._cache.get(RAYJOBS, owner["uid"]), "metadata", "labels", JOB_UID_LABEL):
                     found[uid] = workload["positionInClusterQueue"] + 1
         return found

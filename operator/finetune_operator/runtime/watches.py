@@ -10,56 +10,110 @@ import kopf
 from finetune_operator.kinds import WATCHED, Kind
 from finetune_operator.runtime.cache import Cache
 from finetune_operator.runtime.kube import ApiError, Kube
+from finetune_operator.settings import Settings
 
 log = logging.getLogger(__name__)
 
-RESYNC_SECONDS = 300
 MISSING_KIND_SECONDS = 5
+_FILL_POLL_SECONDS = 0.2
+_FILL_PATIENCE_SECONDS = 5
 
 
-async def fill(cache: Cache, kube: Kube) -> None:
-    """Lists everything once, so that no job is judged while its RayJob or Workload is yet to be seen."""
-    for kind in WATCHED:
-        if listing := await kube.list_all(kind):
-            cache.installed.add(kind)
-            for item in listing[0]:
-                cache.put(kind, item)
+class Watches:
+    def __init__(self, cache: Cache, kube: Kube, settings: Settings) -> None:
+        self._cache, self._kube, self._settings = cache, kube, settings
+        self._awaited: dict[Kind, dict[str, int]] = {}
+        self.filled = asyncio.Event()
+        self.stale: set[Kind] = set()
+        """The kinds whose watch has missed what was listed a whole resync ago."""
 
+    async def watch(self) -> None:
+        """Returns on SIGTERM. kopf gives up on some errors, as from an API server that is starting."""
+        while True:
+            try:
+                return await self._run_kopf()
+            except Exception as error:
+                log.warning("Watching failed, and starts again: %r", error)
+                await asyncio.sleep(1)
 
-async def watch(cache: Cache) -> None:
-    """Returns on SIGTERM."""
-    registry, settings = kopf.OperatorRegistry(), kopf.OperatorSettings()
-    settings.posting.enabled = False
-    settings.watching.chunk_size = 500
-    for kind in WATCHED:
-        if kind.owner_label:
-            settings.watching.label_selectors[kind.group, kind.version, kind.plural] = kind.owner_label
-        _feed(cache, kind, registry)
-
-    @kopf.on.login(registry=registry)
-    def log_in(**arguments: Any) -> kopf.ConnectionInfo | None:
-        return kopf.login_with_service_account(**arguments) or kopf.login_with_kubeconfig(**arguments)
-
-    await kopf.operator(registry=registry, settings=settings, clusterwide=True, standalone=True)
-
-
-async def resync(cache: Cache, kube: Kube) -> None:
-    """Notices missed deletions, and Kueue or KubeRay coming and going."""
-    synced_at = -float(RESYNC_SECONDS)  # soon after the start too, for deletions between `fill` and `watch`
-    while True:
-        await asyncio.sleep(MISSING_KIND_SECONDS)
-        everything = time.monotonic() - synced_at >= RESYNC_SECONDS
-        try:
+    async def check(self) -> None:
+        """Tells when kopf has delivered everything, so that no job is judged while its RayJob or Workload is
+        yet to be seen. Then notices missed deletions, and Kueue or KubeRay coming and going."""
+        for kind in WATCHED:
+            await self._await_filled(kind)
+        self.filled.set()
+        synced_at = time.monotonic()
+        while True:
+            await asyncio.sleep(min(MISSING_KIND_SECONDS, self._settings.resync_seconds))
+            everything = time.monotonic() - synced_at >= self._settings.resync_seconds
             for kind in WATCHED:
-                if everything or kind not in cache.installed:
-                    if listing := await kube.list_all(kind):
-                        cache.installed.add(kind)
-                        cache.drop_missing(kind, *listing)
-                    else:
-                        cache.installed.discard(kind)
+                if everything or kind not in self._cache.installed:
+                    awaited = self._awaited.get(kind, {})
+                    missed = self._cache.lacking(kind, awaited).keys() & (await self._list(kind)).keys()
+                    self.stale = self.stale | {kind} if missed else self.stale - {kind}
             synced_at = time.monotonic() if everything else synced_at
-        except ApiError as error:
-            log.warning("Listing failed: %s", error)
+
+    async def _await_filled(self, kind: Kind) -> None:
+        lacking, arrived_at = await self._list(kind), time.monotonic()
+        while lacking:
+            await asyncio.sleep(_FILL_POLL_SECONDS)
+            before, lacking = len(lacking), self._cache.lacking(kind, lacking)
+            if len(lacking) < before:
+                arrived_at = time.monotonic()
+            elif time.monotonic() - arrived_at > _FILL_PATIENCE_SECONDS:  # the rest may have been deleted
+                listed, arrived_at = await self._list(kind), time.monotonic()
+                lacking = {uid: version for uid, version in lacking.items() if uid in listed}
+
+    async def _list(self, kind: Kind) -> dict[str, int]:
+        """Returns what the cache lacks."""
+        while True:
+            try:
+                listing = await self._kube.versions(kind, self._settings.watch_namespaces)
+                break
+            except ApiError as error:
+                log.warning("Listing %s failed: %s", kind.plural, error)
+                await asyncio.sleep(1)
+        if listing is None:
+            self._cache.installed.discard(kind)
+            return {}
+        self._cache.installed.add(kind)
+        self._cache.drop_missing(kind, *listing)
+        self._awaited[kind] = self._cache.lacking(kind, listing[0])
+        return self._awaited[kind]
+
+    async def _run_kopf(self) -> None:
+        registry, settings = kopf.OperatorRegistry(), kopf.OperatorSettings()
+        settings.posting.enabled = False
+        settings.process.ultimate_exiting_timeout = None  # it would kill the process after a restart
+        settings.watching.chunk_size = 250
+        settings.watching.inactivity_timeout = self._settings.silence_seconds
+        settings.queueing.idle_timeout = 0.05  # until then, a task for each object holds all of its body
+        for kind in WATCHED:
+            if kind.owner_label:
+                settings.watching.label_selectors[kind.group, kind.version, kind.plural] = kind.owner_label
+            _feed(self._cache, kind, registry)
+
+        @kopf.on.login(registry=registry)
+        def log_in(**arguments: Any) -> kopf.ConnectionInfo | None:
+            return kopf.login_with_service_account(**arguments) or kopf.login_with_kubeconfig(**arguments)
+
+        namespaces = self._settings.watch_namespaces
+        # `kopf.operator` would end with cancelling every task on the loop, ours too.
+        tasks = await kopf.spawn_tasks(
+            registry=registry,
+            settings=settings,
+            clusterwide=not namespaces,
+            namespaces=namespaces,
+            standalone=True,
+        )
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            ends = await asyncio.gather(*tasks, return_exceptions=True)
+        if failure := next((end for end in ends if isinstance(end, Exception)), None):
+            raise failure
 
 
 def _feed(cache: Cache, kind: Kind, registry: kopf.OperatorRegistry) -> None:

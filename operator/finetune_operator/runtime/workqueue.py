@@ -2,26 +2,38 @@
 
 import asyncio
 import time
+from collections import OrderedDict
 
 MAX_BACKOFF_SECONDS = 30
 
 
 class WorkQueue:
     def __init__(self) -> None:
-        self._ready: asyncio.Queue[str] = asyncio.Queue()
-        self._wanted: set[str] = set()
+        self._urgent: OrderedDict[str, None] = OrderedDict()
+        self._routine: OrderedDict[str, None] = OrderedDict()
+        self._waiting = asyncio.Semaphore(0)
+        self._wanted_again: set[str] = set()
         self._taken_at: dict[str, float] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._failures: dict[str, int] = {}
 
-    def add(self, key: str) -> None:
-        if key not in self._wanted and key not in self._taken_at:
-            self._ready.put_nowait(key)
-        self._wanted.add(key)
+    def __len__(self) -> int:
+        return len(self._urgent) + len(self._routine)
+
+    def add(self, key: str, urgent: bool = True) -> None:
+        """Routine looks, as at every job after a restart, wait for those that something has changed for."""
+        if key in self._taken_at:
+            self._wanted_again.add(key)
+        elif key in self._routine and urgent:
+            self._urgent[key] = self._routine.pop(key)
+        elif key not in self._urgent and key not in self._routine:
+            (self._urgent if urgent else self._routine)[key] = None
+            self._waiting.release()
 
     async def take(self) -> str:
-        key = await self._ready.get()
-        self._wanted.discard(key)
+        await asyncio.sleep(0)  # a look that writes nothing never waits, and would keep the loop to itself
+        await self._waiting.acquire()
+        key, _ = (self._urgent or self._routine).popitem(last=False)
         self._taken_at[key] = time.monotonic()
         if timer := self._timers.pop(key, None):
             timer.cancel()
@@ -29,19 +41,20 @@ class WorkQueue:
 
     def done(self, key: str, again_in: float | None = None) -> None:
         self._failures.pop(key, None)
-        self._release(key, again_in)
+        self._release(key, again_in, urgent=False)
 
     def failed(self, key: str) -> None:
         self._failures[key] = failures = min(self._failures.get(key, 0) + 1, 16)
-        self._release(key, min(0.05 * 2**failures, MAX_BACKOFF_SECONDS))
+        self._release(key, min(0.05 * 2**failures, MAX_BACKOFF_SECONDS), urgent=True)
 
     def longest_hold(self) -> float:
         """For how many seconds the oldest unfinished piece of work has been going."""
         return time.monotonic() - min(self._taken_at.values(), default=time.monotonic())
 
-    def _release(self, key: str, again_in: float | None) -> None:
+    def _release(self, key: str, again_in: float | None, urgent: bool) -> None:
         del self._taken_at[key]
-        if key in self._wanted:
-            self._ready.put_nowait(key)
+        if key in self._wanted_again:
+            self._wanted_again.remove(key)
+            self.add(key)
         elif again_in is not None:
-            self._timers[key] = asyncio.get_running_loop().call_later(again_in, self.add, key)
+            self._timers[key] = asyncio.get_running_loop().call_later(again_in, self.add, key, urgent)

@@ -1,14 +1,32 @@
 """Whether a job is over, judged from its run folder alone."""
 
+import logging
+
 from finetune_api.pod import Outcome, Report
-from finetune_api.reasons import RETRYABLE, Reason, one_line
+from finetune_api.reasons import RETRYABLE, JobError, Reason, one_line
+from finetune_workloads.events import Ended
 from finetune_workloads.runs.attempts import report_of
 from finetune_workloads.runs.folder import Result, RunFolder
 
+log = logging.getLogger(__name__)
 
-def success(result: Result) -> Outcome:
-    message = f"Trained {result.steps} steps and exported the model of step {result.best_step}."
-    return Outcome(reason=Reason.COMPLETED, message=message, metrics=result.metrics)
+
+def success(result: Result, folder: RunFolder) -> Outcome:
+    if result.trials:
+        message = f"Ran {len(result.trials)} trials and exported the model of trial {result.best_trial}."
+    elif result.best_step is None:
+        message = "The script has ended."
+    else:
+        message = f"Trained {result.steps} steps and exported the model of step {result.best_step}."
+    has_model = bool(folder.model.entries())
+    return Outcome(reason=Reason.COMPLETED, message=message, metrics=result.metrics, has_model=has_model)
+
+
+def ending_of(error: Exception) -> Ended:
+    if isinstance(error, JobError):
+        return Ended(reason=error.reason, message=error.message)
+    log.debug("The driver failed.", exc_info=error)
+    return Ended(reason=Reason.TRAINING_ERROR, message=f"{type(error).__name__}: {error}")
 
 
 def failure(reason: str, message: str, retries: int, limit: int | None) -> Outcome | None:
@@ -30,8 +48,8 @@ def recorded_report(folder: RunFolder, retry_limit: int) -> Report:
         return Report()
     last = records[-1].closed()
     if result := folder.result():  # written before the attempt's record, and the one that counts
-        last = last.replace(reason=Reason.COMPLETED, message=success(result).message)
+        last = last.replace(reason=Reason.COMPLETED, message=success(result, folder).message)
     report = report_of(records[:-1], records[-1].replace(attempt=last))
     if result:
-        return report.replace(outcome=success(result))
+        return report.replace(outcome=success(result, folder))
     return report.replace(outcome=failure(last.reason, last.message, report.retries, retry_limit))

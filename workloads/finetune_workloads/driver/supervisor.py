@@ -1,29 +1,30 @@
-"""Watches an attempt's workers until they finish, are evicted, die or stall."""
+"""Watches the workers of an attempt or a trial until they finish, are evicted, die or stall."""
 
 import logging
 import queue
 import time
 from collections.abc import Callable, Iterator
 
-from finetune_api.reasons import RETRYABLE, JobError, Reason
+from finetune_api.reasons import RETRYABLE, Reason
 from finetune_api.spec import Limits
-from finetune_workloads.driver.journal import Journal
+from finetune_workloads.driver.outcomes import ending_of
 from finetune_workloads.events import (
     Advanced,
     Arrived,
     Ended,
     Event,
-    Logged,
     Noticed,
+    Notify,
     Plan,
-    Saved,
     Trained,
+    Validated,
     Whereabouts,
 )
 from finetune_workloads.notice import Notice
+from finetune_workloads.runs.checkpoints import Validation
 from finetune_workloads.storage.errors import storage_errors
-from finetune_workloads.workers.channel import in_background
-from finetune_workloads.workers.crew import Crew
+from finetune_workloads.threads import in_background
+from finetune_workloads.workers.crew import Crew, Launch
 from finetune_workloads.workers.worker import Hardware
 
 log = logging.getLogger(__name__)
@@ -34,10 +35,19 @@ _NOTHING_TO_SAVE = (Reason.PREPARING, Reason.EXPORTING)
 
 
 class Supervisor:
-    def __init__(self, hardware: Hardware, limits: Limits, notice: Notice, journal: Journal) -> None:
-        self._hardware, self._limits, self._notice, self._journal = hardware, limits, notice, journal
+    def __init__(
+        self,
+        launch: Launch,
+        hardware: Hardware,
+        limits: Limits,
+        notice: Notice,
+        notify: Notify,
+        judge: Callable[[Validation], bool] = lambda _: True,
+    ) -> None:
+        self._hardware, self._limits, self._notice = hardware, limits, notice
+        self._notify, self._judge = notify, judge
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
-        self._crew = Crew(hardware, notice, self._events.put)
+        self._crew = Crew(launch, hardware, notice, self._events.put)
         self._hosts: dict[int, str] = {}
         self._stage = Reason.PREPARING
         self._noticed = False
@@ -74,11 +84,8 @@ class Supervisor:
                 self.plan = make_plan()
                 self._heard_at = time.monotonic()
                 self._crew.train(self.plan)
-        except JobError as error:
-            self._events.put(Ended(reason=error.reason, message=error.message))
         except Exception as error:
-            log.debug("The driver failed.", exc_info=True)
-            self._events.put(Ended(reason=Reason.TRAINING_ERROR, message=f"{type(error).__name__}: {error}"))
+            self._events.put(ending_of(error))
 
     def _receive(self, seconds: float) -> Iterator[Event]:
         """The events of the next few seconds, each after it has been taken note of."""
@@ -99,16 +106,14 @@ class Supervisor:
                 self._hosts[event.rank] = event.host
             case Advanced():
                 self._stage, self._heard_at = event.stage, time.monotonic()
-                self._journal.advance(event.stage, event.progress)
-            case Saved():
-                log.info("Saved step %d.", event.checkpoint.step)
-                self._journal.saved(event.checkpoint)
-            case Noticed() if not self._noticed:
-                log.info("Told to stop.")
+            case Validated():
+                self._crew.channel.give_verdict(self._judge(event.validation))
+            case Noticed() if self._noticed:
+                return
+            case Noticed():
                 self._noticed = True
-                self._journal.stopping()
-            case Logged():
-                logging.getLogger(event.logger).log(event.level, "%s", event.text)
+                self._crew.channel.ask_to_stop()
+        self._notify(event)
 
     def _root_cause(self, first: Ended) -> Ended:
         """One rank's end makes the others fail too, and their errors may arrive before its own."""

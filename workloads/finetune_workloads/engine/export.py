@@ -5,7 +5,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from finetune_api.pod import MODEL_FOLDER
+from finetune_workloads.engine import findings
 from finetune_workloads.engine.building import model_to_export, trainable
 from finetune_workloads.engine.learner import Learner
 from finetune_workloads.engine.saving import restore
@@ -13,18 +16,22 @@ from finetune_workloads.events import Plan
 from finetune_workloads.models.lora import merged
 from finetune_workloads.models.publishing import model_card, upload
 from finetune_workloads.runs.checkpoints import Best
+from finetune_workloads.runs.findings import Findings
 from finetune_workloads.runs.folder import ADAPTER_FOLDER, RunFolder
+from finetune_workloads.runs.records import write_record
+from finetune_workloads.runs.split import Split
 from finetune_workloads.storage.copies import upload_folder
+from finetune_workloads.tasks.causal_lm import NextToken
 
 log = logging.getLogger(__name__)
 
 _MAX_FILE_SIZE = "2GB"
 
 
-def export(plan: Plan, learner: Learner, best: Best) -> None:
+def export(plan: Plan, learner: Learner, best: Best, found: Findings | None, validation: Split) -> None:
     """From files alone, so it is the same however the model was held, and needs no other rank."""
     spec, task = plan.spec, learner.task
-    checkpoints = RunFolder(plan.run_folder).checkpoints(plan.encoded.fingerprint)
+    checkpoints = plan.checkpoints
     if (checkpoint := checkpoints.read(best.checkpoint)) is None:
         raise OSError(f"the best checkpoint, {best.checkpoint}, is damaged")
     model, adapted = model_to_export(plan, task, learner.device, learner.dtype)
@@ -47,6 +54,15 @@ def export(plan: Plan, learner: Learner, best: Best) -> None:
         if spec.publish:
             upload(spec.publish, folder)
             log.info("Published to %s.", spec.publish.repo)
+
+    if isinstance(task, NextToken):
+        if learner.device.type == "cuda" and not learner.sharded:  # the export is on the CPU
+            restore(checkpoints.place / best.checkpoint, checkpoint, {"model": learner.weights})
+            found = findings.of_writer(task, learner.model, validation, learner.dtype)
+        else:
+            found = findings.of_writer(task, model, validation, torch.float32)
+    if found:
+        write_record(RunFolder(plan.run_folder).findings, found)
 
 
 def _save_adapter(adapted: Any, plan: Plan, folder: Path) -> None:

@@ -1,25 +1,36 @@
-"""metrics.jsonl, made anew from each checkpoint so that a resume neither repeats nor loses a line."""
+"""Turns the losses on the device into the points of a run's history."""
 
-import json
 from collections.abc import Callable
 from math import ceil
 
 from torch import Tensor
 
-from finetune_api.base import Json
-from finetune_workloads.runs.checkpoints import Checkpoint
+from finetune_workloads.runs.checkpoints import Validation
+from finetune_workloads.runs.history import Point
 
 MAX_POINTS = 1000
 
 
-def history_lines(checkpoint: Checkpoint, losses: Tensor, learning_rate: Callable[[int], float]) -> bytes:
-    """`losses` has a place for every step of the job. A long job's are averaged over equal windows."""
-    window = ceil(len(losses) / MAX_POINTS)
-    lines: list[Json] = []
-    for start in range(0, checkpoint.step, window):
-        step = min(start + window, checkpoint.step)
-        loss = losses[start:step].mean().item()
-        lines.append({"step": step, "loss": loss, "learningRate": learning_rate(step - 1)})
-    lines += [{"step": done.step, "validation": done.metrics} for done in checkpoint.validations]
-    lines.sort(key=lambda line: line["step"])
-    return "".join(json.dumps(line) + "\n" for line in lines).encode()
+class History:
+    """It follows from what a checkpoint holds, so a resume neither repeats nor loses a point."""
+
+    def __init__(self, losses: Tensor, learning_rate: Callable[[int], float]) -> None:
+        """`losses` has a place for every step of the job. A long job's are averaged over equal windows."""
+        self._losses, self._learning_rate = losses, learning_rate
+        self._window = ceil(len(losses) / MAX_POINTS)
+        self._step = self._validations = 0
+        self.points: list[Point] = []
+
+    def extend(self, step: int, validations: list[Validation], is_last: bool) -> list[Point]:
+        """Returns the new points."""
+        end = step if is_last else max(self._step, step - step % self._window)
+        losses, news = self._losses[self._step : end].cpu(), []
+        for window in losses.split(self._window) if len(losses) else ():
+            self._step += len(window)
+            rate = self._learning_rate(self._step - 1)
+            news.append(Point(step=self._step, loss=window.mean().item(), learning_rate=rate))
+        news += [Point(step=done.step, validation=done.metrics) for done in validations[self._validations :]]
+        self._validations = len(validations)
+        news.sort(key=lambda point: point.step)
+        self.points += news
+        return news

@@ -16,7 +16,7 @@ from finetune_workloads.engine.optimizer import Optimizer
 from finetune_workloads.engine.passes import Passes
 from finetune_workloads.engine.precision import choose_dtype
 from finetune_workloads.events import Plan
-from finetune_workloads.runs.encoded import Split
+from finetune_workloads.runs.split import Split
 from finetune_workloads.tasks import Task
 from finetune_workloads.tasks.task import Batch
 
@@ -56,7 +56,7 @@ class Learner:
         weight = 1 / int(split.targets[batch].sum())
         try:
             pieces = self.passes.ready(
-                (piece, weight * counts) for piece, counts in self._pieces(split, batch, epoch)
+                (piece, weight * bool(len(rows))) for piece, rows in self._pieces(split, batch, epoch)
             )
             self._seed_dropout(step)
             self.optimizer.clear()
@@ -73,12 +73,13 @@ class Learner:
             self.model.eval()
         try:
             scored = [
-                (self.passes.score(piece), counts) for piece, counts in self._pieces(split, batch, None)
+                self._numbered(self.passes.score(piece), rows)
+                for piece, rows in self._pieces(split, batch, None)
             ]
         except torch.OutOfMemoryError:
             self._require_splittable()
             return None
-        return [scores for scores, counts in scored if counts]
+        return [scores for scores in scored if len(scores)]
 
     def split_further(self) -> None:
         if self.micro_batch_size == 1:
@@ -90,8 +91,9 @@ class Learner:
                 "Out of GPU memory: now %d rows at a time. The batch is the same.", self.micro_batch_size
             )
 
-    def _pieces(self, split: Split, batch: Indices, epoch: int | None) -> Iterator[tuple[Batch, bool]]:
-        """This rank's micro-batches, and whether each counts. Sharded ranks must all run equally many."""
+    def _pieces(self, split: Split, batch: Indices, epoch: int | None) -> Iterator[tuple[Batch, Indices]]:
+        """This rank's micro-batches with their rows. Sharded ranks must all run equally many, so some may
+        run one that has no rows to count for."""
 
         def pieces_of(rank: int) -> list[Indices]:
             return pieces_within(
@@ -102,7 +104,18 @@ class Learner:
         turns = max(len(pieces_of(rank)) for rank in range(self._group.size)) if self.sharded else len(own)
         for turn in range(turns):
             rows = own[turn] if turn < len(own) else batch[-1:]
-            yield self.task.collate(split.take(rows), Chance(self._seed, epoch, rows)), turn < len(own)
+            yield (
+                self.task.collate(split.take(rows), Chance(self._seed, epoch, rows)),
+                rows if turn < len(own) else rows[:0],
+            )
+
+    def _numbered(self, scores: Tensor, rows: Indices) -> Tensor:
+        """A classifier's scores get their rows' numbers as a last column, to find its mistakes by."""
+        if not len(rows):
+            return scores[:0]
+        return (
+            torch.cat([scores.double(), torch.tensor(rows)[:, None]], dim=1) if self.task.labels else scores
+        )
 
     def _require_splittable(self) -> None:
         if self.sharded:  # the other ranks are waiting within a layer

@@ -12,18 +12,21 @@ from finetune_api.base import now
 from finetune_api.reasons import Reason
 from finetune_api.status import Progress, SavedCheckpoint
 from finetune_workloads.data.order import Order, pieces_within
+from finetune_workloads.engine import findings
 from finetune_workloads.engine.building import task_of
 from finetune_workloads.engine.export import export
 from finetune_workloads.engine.group import Group
-from finetune_workloads.engine.history import history_lines
+from finetune_workloads.engine.history import History
 from finetune_workloads.engine.learner import Learner
 from finetune_workloads.engine.saving import Parts, Saver, loss_not_finite, restore
-from finetune_workloads.events import Advanced, Notify, Plan, Saved, Trained
+from finetune_workloads.events import Advanced, Measured, Notify, Plan, Saved, Trained
 from finetune_workloads.runs.checkpoints import Best, Checkpoint, Validation, checkpoint_name
-from finetune_workloads.runs.encoded import Split
-from finetune_workloads.runs.folder import RunFolder
+from finetune_workloads.runs.findings import Findings
+from finetune_workloads.runs.history import curve_of
+from finetune_workloads.runs.split import Split
 from finetune_workloads.storage.copies import fetch
 from finetune_workloads.storage.errors import storage_errors
+from finetune_workloads.tasks.classifier import Classifier
 
 log = logging.getLogger(__name__)
 
@@ -34,10 +37,17 @@ LOSS_WINDOW = 20
 class Loop:
     """Every rank runs the same loop and takes the same turns. Only the leader writes and reports."""
 
-    def __init__(self, plan: Plan, group: Group, notify: Notify, must_stop: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        group: Group,
+        notify: Notify,
+        must_stop: Callable[[], bool],
+        may_go_on: Callable[[Validation], bool] = lambda _: True,
+    ) -> None:
+        self._may_go_on = may_go_on
         self._plan, self._group, self._notify, self._must_stop = plan, group, notify, must_stop
         self._training = plan.spec.training
-        self._folder = RunFolder(plan.run_folder)
         with storage_errors():
             rows = fetch(plan.rows_folder, plan.encoded.files, plan.model.scratch)
             self._train_rows, self._validation_rows = Split(rows, "train"), Split(rows, "validation")
@@ -45,17 +55,19 @@ class Loop:
             self._total_steps = self._order.total_steps
             self._learner = Learner(plan, task_of(plan, rows), group, self._total_steps)
         writers = group.size if self._learner.sharded else 1
-        self._saver = Saver(self._folder, plan.attempt, plan.spec.checkpoint.keep, group.rank, writers)
+        self._saver = Saver(plan, group.rank, writers)
         self._losses = torch.zeros(self._total_steps, device=group.device)
+        self._history = History(self._losses, self._learner.optimizer.learning_rate)
 
         self._step = 0
         self._validations: list[Validation] = []
         self._best: Best | None = None
+        self._findings: Findings | None = None
         if plan.checkpoint:
             self._resume(plan.checkpoint)
         self._saver.reserve(self._state(self._step))
         self._first_step = self._saved_step = self._checked_step = self._step
-        self._save_due = self._stopping = False
+        self._save_due = self._stopping = self._finished = False
         self._started_at = self._saved_at = time.monotonic()
         self._reported_at, self._reported_stage = -math.inf, Reason.PREPARING
 
@@ -67,7 +79,10 @@ class Loop:
         while True:
             if self._validation_due() and not self._stopping:
                 self._validate()
-            ending = self._stopping or self._step == self._total_steps or self._out_of_patience()
+            self._finished = not self._stopping and (
+                self._step == self._total_steps or self._out_of_patience() or self._is_cut_short()
+            )
+            ending = self._stopping or self._finished
             if self._save_due or (ending and self._step > self._saved_step):
                 self._save()
             if ending:
@@ -116,7 +131,8 @@ class Loop:
                     break
                 self._learner.split_further()
             scores += scored or []
-        metrics = self._learner.task.metrics(self._group.gather_rows(scores).numpy())
+        task, all_scores = self._learner.task, self._group.gather_rows(scores).numpy()
+        metrics = task.metrics(all_scores)
         if not math.isfinite(metrics["loss"]):
             raise loss_not_finite(self._step)
 
@@ -125,6 +141,8 @@ class Loop:
         if self._best is None or self._merit(metrics) > self._merit(self._best.metrics):
             name = checkpoint_name(self._step, self._plan.attempt)
             self._best, self._save_due = Best(step=self._step, metrics=metrics, checkpoint=name), True
+            if isinstance(task, Classifier) and self._group.leads:
+                self._findings = findings.of_classifier(task, all_scores, self._validation_rows)
         self._save_due |= self._step == self._total_steps or self._out_of_patience()
         if self._group.leads:
             scored_as = ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
@@ -135,6 +153,11 @@ class Loop:
         return bool(
             patience and best and sum(done.step > best.step for done in self._validations) >= patience
         )
+
+    def _is_cut_short(self) -> bool:
+        if not (self._plan.judged and self._validations and self._validations[-1].step == self._step):
+            return False
+        return self._group.anyone(self._group.leads and not self._may_go_on(self._validations[-1]))[0]
 
     def _merit(self, metrics: dict[str, float]) -> tuple[float, float]:
         chosen = self._plan.spec.best_by
@@ -149,26 +172,17 @@ class Loop:
             time=now(),
             validations=self._validations,
             best=self._best,
+            findings=self._findings,
             loss_scaler=self._learner.optimizer.scaler_state(),
         )
-
-        def when_whole(saved: Parts) -> None:
-            self._notify(Saved(checkpoint=SavedCheckpoint(step=checkpoint.step, time=checkpoint.time)))
-            self._write_history(checkpoint, saved["history"]["losses"])
-
-        self._saver.start(checkpoint, self._state(checkpoint.step), when_whole)
+        saved = Saved(checkpoint=SavedCheckpoint(step=checkpoint.step, time=checkpoint.time))
+        self._saver.start(checkpoint, self._state(checkpoint.step), lambda: self._notify(saved))
         self._saved_step, self._saved_at, self._save_due = self._step, time.monotonic(), False
-
-    def _write_history(self, checkpoint: Checkpoint, losses: torch.Tensor) -> None:
-        lines = history_lines(checkpoint, losses, self._learner.optimizer.learning_rate)
-        self._folder.history.write(lines)
 
     def _resume(self, checkpoint: Checkpoint) -> None:
         with storage_errors():
-            checkpoints = self._folder.checkpoints(checkpoint.fingerprint)
-            restore(checkpoints.place / checkpoint.name, checkpoint, self._state(checkpoint.step))
-            if self._group.leads:
-                self._write_history(checkpoint, self._losses.cpu())
+            restore(self._plan.checkpoints.place / checkpoint.name, checkpoint, self._state(checkpoint.step))
+        self._findings = checkpoint.findings
         self._learner.optimizer.load_scaler_state(checkpoint.loss_scaler)
         self._step, self._validations, self._best = checkpoint.step, checkpoint.validations, checkpoint.best
 
@@ -184,11 +198,12 @@ class Loop:
         assert self._best, "the last step is always validated"
         early = self._step < self._total_steps
         if self._group.leads:
-            if early:
+            if self._out_of_patience() and early:
                 log.info("Stopping early: no better model since step %d.", self._best.step)
-            self._report(Reason.EXPORTING)
-            with storage_errors():
-                export(self._plan, self._learner, self._best)
+            if self._plan.exports:
+                self._report(Reason.EXPORTING)
+                with storage_errors():
+                    export(self._plan, self._learner, self._best, self._findings, self._validation_rows)
         return Trained(steps=self._step, stopped_early=early, best=self._best)
 
     def _require_finite_losses(self) -> None:
@@ -206,11 +221,14 @@ class Loop:
         self._reported_at, self._reported_stage = clock, stage
         self._require_finite_losses()
         step, total, taken = self._step, self._total_steps, self._step - self._first_step
+        if points := self._history.extend(step, self._validations, self._finished):
+            self._notify(Measured(points=points, best=self._best))
         progress = Progress(
             step=step,
             total_steps=total,
             epoch=round(step / self._order.steps_per_epoch, 2),
             loss=round(self._losses[max(0, step - LOSS_WINDOW) : step].mean().item(), 4) if step else None,
+            curve=curve_of(self._history.points),
             seconds_left=round((clock - self._started_at) / taken * (total - step)) if taken else None,
             micro_batch_size=self._learner.micro_batch_size if self._learner.was_split else None,
             summary=f"{step}/{total}",

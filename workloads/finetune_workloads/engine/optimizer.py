@@ -5,7 +5,7 @@ from torch import Tensor
 from transformers.optimization import get_scheduler
 
 from finetune_api.base import Json
-from finetune_api.spec import Spec
+from finetune_api.spec import BuiltInSpec
 from finetune_workloads.engine.gradients import ReplicatedGradients, ShardedGradients
 from finetune_workloads.engine.group import Group
 from finetune_workloads.engine.sharding import is_sharded
@@ -15,7 +15,12 @@ _SCHEDULES = {"linear": "linear", "cosine": "cosine", "constant": "constant_with
 
 class Optimizer:
     def __init__(
-        self, weights: dict[str, Tensor], spec: Spec, total_steps: int, group: Group, dtype: torch.dtype
+        self,
+        weights: dict[str, Tensor],
+        spec: BuiltInSpec,
+        total_steps: int,
+        group: Group,
+        dtype: torch.dtype,
     ) -> None:
         training, parameters = spec.training, list(weights.values())
         self._parameters, self._peak_rate, self._max_norm = (

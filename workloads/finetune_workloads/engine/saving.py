@@ -11,6 +11,7 @@ from torch import Tensor
 
 from finetune_api.reasons import RETRYABLE, JobError, Reason
 from finetune_workloads.engine.sharding import fill, is_sharded, whole
+from finetune_workloads.events import Plan
 from finetune_workloads.runs.checkpoints import Checkpoint
 from finetune_workloads.runs.folder import RunFolder
 from finetune_workloads.runs.records import read_record, write_record
@@ -35,8 +36,8 @@ class Saver:
     gathers and writes some, and leaves a receipt for the leader to seal the checkpoint with.
     """
 
-    def __init__(self, folder: RunFolder, attempt: int, keep: int, rank: int, writers: int) -> None:
-        self._folder, self._attempt, self._keep = folder, attempt, keep
+    def __init__(self, plan: Plan, rank: int, writers: int) -> None:
+        self._plan = plan
         self._rank, self._writers = rank, writers
         self._thread = ThreadPoolExecutor(1, "saver")
         self._copies: dict[tuple[str, str], Tensor] = {}
@@ -58,7 +59,7 @@ class Saver:
             ((key, torch.zeros(shape, dtype=dtype)) for key, (shape, dtype) in own.items()),
         )
 
-    def start(self, checkpoint: Checkpoint, parts: Parts, when_whole: Callable[[Parts], None]) -> None:
+    def start(self, checkpoint: Checkpoint, parts: Parts, when_whole: Callable[[], None]) -> None:
         if self._rank >= self._writers:
             return
         self.wait()
@@ -79,17 +80,17 @@ class Saver:
         if self._pending and self._pending.done():
             self.wait()
 
-    def _save(self, checkpoint: Checkpoint, parts: Parts, when_whole: Callable[[Parts], None]) -> None:
+    def _save(self, checkpoint: Checkpoint, parts: Parts, when_whole: Callable[[], None]) -> None:
         if not all(tensor.isfinite().all() for tensor in parts["model"].values()):
             raise loss_not_finite(checkpoint.step)
-        checkpoints = self._folder.checkpoints(checkpoint.fingerprint)
+        plan, checkpoints = self._plan, self._plan.checkpoints
         self._write_patiently(checkpoints.place / checkpoint.name, checkpoint, parts)
         if self._rank == 0:
             with storage_errors():
                 # A successor may have begun from any of the older ones.
-                if self._folder.attempts.last_number() <= self._attempt:
-                    checkpoints.prune(checkpoint, self._keep)
-                when_whole(parts)
+                if RunFolder(plan.run_folder).attempts.last_number() <= plan.attempt:
+                    checkpoints.prune(checkpoint, plan.spec.checkpoint.keep)
+                when_whole()
 
     def _write_patiently(self, folder: Place, checkpoint: Checkpoint, parts: Parts) -> None:
         for delay in (*RETRY_SECONDS, None):

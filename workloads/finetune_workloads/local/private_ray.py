@@ -9,6 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from finetune_api.spec import Compute
+
+_FEW_WORKERS = 4
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _OBJECT_STORE_BYTES = 100 * 2**20  # rows and weights travel through the run folder
 
@@ -28,7 +31,8 @@ def keep_ray_private() -> None:
 
 
 @contextmanager
-def private_ray(scratch: Path, processes: int, gpus: int) -> Iterator[None]:
+def private_ray(scratch: Path, cpus: int, gpus: int) -> Iterator[str]:
+    """Yields its address."""
     import ray
 
     # Even with usage statistics off, Ray probes the clouds' metadata addresses unless it finds this
@@ -40,7 +44,7 @@ def private_ray(scratch: Path, processes: int, gpus: int) -> Iterator[None]:
         try:
             ray.init(
                 address="local",
-                num_cpus=processes,
+                num_cpus=cpus,
                 num_gpus=gpus,
                 object_store_memory=_OBJECT_STORE_BYTES,
                 include_dashboard=False,
@@ -49,6 +53,17 @@ def private_ray(scratch: Path, processes: int, gpus: int) -> Iterator[None]:
             )
         finally:
             os.environ["HOME"] = home
-        yield
+        yield ray.get_runtime_context().gcs_address
     finally:
         ray.shutdown()
+
+
+def processes_here(compute: Compute) -> tuple[int, int, int]:
+    """How many processes train on this machine, the GPUs that they take, and the cores that they share."""
+    import torch
+
+    cores = torch.get_num_threads()
+    if gpus := min(compute.processes, 0 if compute.gpus_per_worker == 0 else torch.cuda.device_count()):
+        return gpus, gpus, cores
+    # A cluster's worth of workers would only crowd the cores, but a few CPU workers are run as asked.
+    return min(compute.workers, cores if compute.gpus else max(cores, _FEW_WORKERS)), 0, cores

@@ -1,41 +1,34 @@
-"""Checks or trains a manifest with this machine's files and hardware."""
+"""What a run on this machine does whatever its task: finds its folder, locks it, and makes one attempt."""
 
 import fcntl
 import hashlib
 import os
 import signal
 import tempfile
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from finetune_api.job import FineTuneJob
-from finetune_api.locations import claim_of, is_address
+from finetune_api.locations import FUSE_SCHEME, UPLOAD_SCHEME, is_address, volume_of
 from finetune_api.pod import Report
 from finetune_api.reasons import BAD_INPUT, JobError, Reason
-from finetune_api.spec import Compute
-from finetune_workloads.driver.planning import check_inputs, require_resumable
-from finetune_workloads.inputs import Inputs
-from finetune_workloads.local.private_ray import keep_ray_private, private_ray
-from finetune_workloads.logs import capture_libraries
+from finetune_workloads.driver.attempt import Run, Work, run_attempt
+from finetune_workloads.local.private_ray import keep_ray_private
 from finetune_workloads.notice import Notice
-from finetune_workloads.runs.encoded import Dataset, fingerprint_of
+from finetune_workloads.runs.encoded import Dataset
 from finetune_workloads.runs.folder import Result, RunFolder
 from finetune_workloads.storage import Place, place_at
-from finetune_workloads.storage.errors import require_writable, storage_errors
+from finetune_workloads.storage.errors import storage_errors
 
-if TYPE_CHECKING:
-    from finetune_workloads.workers.worker import Hardware
-
-_RAY_TRAIN_EXIT_SECONDS = 10
-_FEW_WORKERS = 4
+_RAY_EXIT_SECONDS = 10
 
 
 @dataclass
-class LocalRun:
+class LocalRun(ABC):
     job: FineTuneJob
     base: Path
     """The folder that the manifest's paths are relative to."""
@@ -44,18 +37,14 @@ class LocalRun:
 
     @cached_property
     def folder(self) -> RunFolder:
-        """Unless it is given, the name follows from recipe and data: a changed job is a new run."""
+        """Unless it is given, the name follows from what decides the result: a changed job is a new run."""
         if self.run_dir:
             return RunFolder(self._locate(self.run_dir, Path.cwd()))
         output = self._locate(self.job.spec.output or "runs")
-        fingerprint = fingerprint_of(self.job.spec, self._inputs.checksums)
-        return RunFolder(output / f"{self.job.metadata.name[:200]}-{fingerprint[:8]}")
+        return RunFolder(output / f"{self.job.metadata.name[:200]}-{self._fingerprint[:8]}")
 
-    def check(self) -> Dataset:
-        capture_libraries()
-        with storage_errors():
-            self._check_folders()
-            return check_inputs(self._inputs, self.folder).manifest.dataset
+    @abstractmethod
+    def check(self) -> Dataset | None: ...
 
     def run(self, watcher: Callable[[Report], None]) -> Result:
         """Trains, continues, or returns the result that is there. Bad input leaves every file as it was."""
@@ -64,44 +53,45 @@ class LocalRun:
             self._check_folders()
             if result := self.folder.result():
                 return result
-            capture_libraries()
-            known = self.folder.owner() or self._resume_from
-            prepared = None if known else check_inputs(self._inputs, self.folder)
-
-        from finetune_workloads.driver.attempt import Job, run_attempt
-
-        hardware = _hardware(self.job.spec.compute)
+            self._prepare()
         with storage_errors(), self._locked():
             self._check_folders()  # again, since another run may have had the folder until now
-            notice = Notice(self.scratch)
-            job = Job(self._inputs, self.folder, hardware, notice, self._resume_from, prepared)
-            gpus = hardware.processes if hardware.uses_gpus else 0
-            with private_ray(self.scratch, hardware.processes, gpus), _signals_give(notice):
-                last = run_attempt(job, watcher, _RAY_TRAIN_EXIT_SECONDS).attempts[-1]
+            run = Run(self.job.metadata.name, self.folder, Notice(self.scratch), self._resume_from)
+            with self._work() as work, _signals_give(run.notice):
+                last = run_attempt(run, work, watcher, _RAY_EXIT_SECONDS).attempts[-1]
         if result := self.folder.result():
             return result
         explained = last.reason in BAD_INPUT or last.reason == Reason.STOPPED
         raise JobError(Reason(last.reason), last.message + ("" if explained else f" See {self.folder.log}."))
 
-    @cached_property
-    def _inputs(self) -> Inputs:
-        return Inputs(self.job.spec, self._locate, self.scratch)
+    @property
+    @abstractmethod
+    def _fingerprint(self) -> str: ...
+
+    @abstractmethod
+    def _check_folders(self) -> None: ...
+
+    @abstractmethod
+    def _prepare(self) -> None:
+        """What can be done, and can fail, before the folder is touched."""
+
+    @abstractmethod
+    def _work(self) -> AbstractContextManager[Work]:
+        """With the Ray that it needs."""
 
     @cached_property
     def _resume_from(self) -> RunFolder | None:
         location = self.job.spec.resume_from
         return RunFolder(self._locate(location)) if location else None
 
-    def _check_folders(self) -> None:
-        require_writable(self.folder.place)
-        self.folder.require_same(self.job.spec, self._inputs.checksums)
-        if self._resume_from and not self.folder.owner():
-            require_resumable(self._inputs, self._resume_from)
-
     def _locate(self, location: str, base: Path | None = None) -> Place:
-        if claim_of(location):
+        if location.startswith(FUSE_SCHEME):
+            return place_at(location.replace(FUSE_SCHEME, "gs://", 1))
+        if volume_of(location) or location.startswith(UPLOAD_SCHEME):
             remedy = "Pass --run-dir." if location == self.job.spec.output else "Give a path on this machine."
-            raise JobError(Reason.INVALID_SPEC, f"{location} is on a cluster's volume claim. {remedy}")
+            raise JobError(
+                Reason.INVALID_SPEC, f"{location} is a cluster's volume claim or the like. {remedy}"
+            )
         if is_address(location):
             return place_at(location)
         return place_at((base or self.base) / os.path.expanduser(location))  # noqa: PTH111 - takes any text
@@ -122,21 +112,6 @@ class LocalRun:
                 raise JobError(Reason.RUN_FOLDER_CONFLICT, problem) from None
             with redirect_stdout(file):  # Ray prints what its processes say there
                 yield
-
-
-def _hardware(compute: Compute) -> "Hardware":
-    import torch
-
-    from finetune_workloads.workers.worker import Hardware
-
-    cores = torch.get_num_threads()
-    gpus = 0 if compute.gpus_per_worker == 0 else torch.cuda.device_count()
-    if gpus:
-        processes = min(gpus, compute.workers * max(1, compute.gpus))
-    else:
-        # A cluster's worth of workers would only crowd the cores, but a few CPU workers are run as asked.
-        processes = min(compute.workers, cores if compute.gpus else max(cores, _FEW_WORKERS))
-    return Hardware(processes, bool(gpus), max(1, cores // processes), {"HOME": str(Path.home())})
 
 
 @contextmanager

@@ -9,13 +9,15 @@ from huggingface_hub import HfApi, ModelCardData, get_token
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled, RepositoryNotFoundError
 
 from finetune_api.reasons import JobError, Reason
-from finetune_api.spec import Publish, Spec
+from finetune_api.spec import BuiltInSpec, Publish
 from finetune_workloads.models.files import ModelFiles
 
 _PASSING_STATUSES = (408, 429)
 
 
-def model_card(spec: Spec, base: ModelFiles, pipeline: str, metrics: dict[str, float], steps: int) -> str:
+def model_card(
+    spec: BuiltInSpec, base: ModelFiles, pipeline: str, metrics: dict[str, float], steps: int
+) -> str:
     """It names no data file and no folder: the card may become public."""
     on_hub = base.folder is None and not spec.model.from_scratch
     is_adapter = spec.model.lora and not spec.model.lora.merge

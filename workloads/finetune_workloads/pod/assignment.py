@@ -2,32 +2,36 @@
 
 import os
 from pathlib import Path
+from typing import Self
 
-from finetune_api.locations import path_in_pod
-from finetune_api.pod import ASSIGNMENT_VARIABLE, Assignment
-from finetune_workloads.inputs import Inputs
+from finetune_api.locations import UPLOAD_SCHEME, path_in_pod
+from finetune_api.pod import ASSIGNMENT_VARIABLE, NOTICE_FOLDER, UPLOADS_FOLDER, Assignment
+from finetune_workloads.driver.attempt import Run
+from finetune_workloads.notice import Notice
 from finetune_workloads.runs.folder import RunFolder
 from finetune_workloads.storage import Place, place_at
 
 SCRATCH = Path("/tmp/finetune")  # it goes with the pod
 
 
-def read_assignment() -> Assignment:
-    return Assignment.model_validate_json(os.environ[ASSIGNMENT_VARIABLE])
+class Assigned(Assignment):
+    @classmethod
+    def read(cls) -> Self:
+        SCRATCH.mkdir(exist_ok=True)
+        return cls.model_validate_json(os.environ[ASSIGNMENT_VARIABLE])
 
+    @property
+    def run(self) -> Run:
+        resumed = RunFolder(self.locate(self.resume_from)) if self.resume_from else None
+        folder, notice = RunFolder(self.locate(self.run_folder)), Notice(Path(NOTICE_FOLDER))
+        return Run(self.name, folder, notice, resumed, self.spec.limits.retries, self.created)
 
-def locate(location: str) -> Place:
-    return place_at(path_in_pod(location))
+    def require_own_folder(self) -> None:
+        """A script's is its own by the UID in its name."""
+        if not self.spec.custom:
+            self.run.folder.require_same(self.spec.built_in())
 
-
-def inputs_of(assignment: Assignment) -> Inputs:
-    SCRATCH.mkdir(exist_ok=True)
-    return Inputs(assignment.spec, locate, SCRATCH)
-
-
-def run_folder(assignment: Assignment) -> RunFolder:
-    return RunFolder(locate(assignment.run_folder))
-
-
-def resumed_folder(assignment: Assignment) -> RunFolder | None:
-    return RunFolder(locate(assignment.resume_from)) if assignment.resume_from else None
+    def locate(self, location: str) -> Place:
+        if location.startswith(UPLOAD_SCHEME):
+            return self.locate(self.run_folder) / UPLOADS_FOLDER / location.removeprefix(UPLOAD_SCHEME)
+        return place_at(path_in_pod(location))

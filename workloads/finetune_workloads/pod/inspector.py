@@ -1,46 +1,57 @@
 """The entrypoint of the short-lived CPU pod that reads what the operator may not.
 
-`check` looks for sure errors in a queued job's inputs. `result` reads how a job ended.
+`check` looks for sure errors in a queued job's inputs. `result` reads how a job ended. `files` serves the
+run folder to the command line.
 """
 
 import sys
 
-from finetune_api.pod import Assignment, Outcome, Report
+from finetune_api.pod import Outcome, Report
 from finetune_api.reasons import BAD_INPUT, JobError, Reason
+from finetune_workloads.custom.code import fetch_code
 from finetune_workloads.driver.outcomes import recorded_report
-from finetune_workloads.driver.planning import check_inputs, require_resumable
 from finetune_workloads.logs import capture_libraries
-from finetune_workloads.pod.assignment import inputs_of, read_assignment, resumed_folder, run_folder
+from finetune_workloads.pod.assignment import SCRATCH, Assigned
+from finetune_workloads.pod.files import serve_until_idle
 from finetune_workloads.pod.reporter import Reporter
 from finetune_workloads.storage.errors import require_writable
 
 
-def check(assignment: Assignment) -> Report:
-    capture_libraries()
-    inputs, folder = inputs_of(assignment), run_folder(assignment)
-    require_writable(folder.place)
-    if folder.owner() is None:  # otherwise the run has its rows, whatever became of their source
-        if source := resumed_folder(assignment):
-            require_resumable(inputs, source)
+def check(assigned: Assigned) -> Report:
+    run, custom = assigned.run, assigned.spec.custom
+    require_writable(run.folder.place)
+    if custom and custom.source:
+        fetch_code(custom, assigned.locate, SCRATCH / "code")
+    elif not custom and run.folder.owner() is None:  # otherwise the run has its rows already
+        from finetune_workloads.driver.planning import check_inputs, require_resumable
+        from finetune_workloads.inputs import Inputs
+
+        capture_libraries()
+        inputs = Inputs(assigned.spec.built_in(), assigned.locate, SCRATCH)
+        if run.resume_from:
+            require_resumable(inputs, run.resume_from)
         else:
-            check_inputs(inputs, folder)
+            check_inputs(inputs, run.folder)
     return Report()
 
 
-def result(assignment: Assignment) -> Report:
-    folder = run_folder(assignment)
-    report = recorded_report(folder, assignment.spec.limits.retries)
+def result(assigned: Assigned) -> Report:
+    folder = assigned.run.folder
+    report = recorded_report(folder, assigned.spec.limits.retries)
     if report.outcome:
         return report
     # These two end a job without leaving a record.
     require_writable(folder.place)
-    folder.require_same(assignment.spec)
+    assigned.require_own_folder()
     message = "The Ray job ended, but the run folder holds no result. Continue with spec.resumeFrom."
     return report.replace(outcome=Outcome(reason=Reason.RAYJOB_FAILED, message=message))
 
 
 def main() -> None:
-    assignment = read_assignment()
+    assignment = Assigned.read()
+    if sys.argv[1] == "files":
+        serve_until_idle(assignment.run.folder)
+        return
     try:
         report = {"check": check, "result": result}[sys.argv[1]](assignment)
     except JobError as error:

@@ -9,7 +9,7 @@ import requests
 
 from finetune_api.locations import as_locations
 from finetune_api.pod import REPORT_TOKEN_FILE, Assignment, Report
-from finetune_workloads.workers.channel import in_background
+from finetune_workloads.threads import in_background
 
 log = logging.getLogger(__name__)
 

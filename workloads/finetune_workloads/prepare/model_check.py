@@ -35,7 +35,8 @@ def task_for(inputs: Inputs, model: ModelSource, labels: list[str]) -> Task:
         return kind(spec, processor, _NO_LIMIT, labels)
 
     config = config.get_text_config()
-    if spec.model.lora and other and len(processor) > config.vocab_size:
+    adapts = any(each.model.lora for each in (spec, *(trial for _, trial in spec.trials())))
+    if adapts and other and len(processor) > config.vocab_size:
         raise other.files.unusable(
             "has more tokens than the model, and LoRA trains no embedding. Leave one out."
         )
@@ -50,13 +51,16 @@ def task_for(inputs: Inputs, model: ModelSource, labels: list[str]) -> Task:
 
 
 def require_trainable(task: Task, source: ModelSource) -> None:
-    lora, checkpointing = task.spec.model.lora, task.spec.training.gradient_checkpointing
-    if not (checkpointing or (lora and lora.target_modules)):
+    """In a sweep, with each trial's settings."""
+    specs = [trial for _, trial in task.spec.trials()] or [task.spec]
+    loras = {str(lora.target_modules): lora for spec in specs if (lora := spec.model.lora)}.values()
+    checkpointing = task.spec.training.gradient_checkpointing
+    if not (checkpointing or any(lora.target_modules for lora in loras)):
         return
     with torch.device("meta"):
         outline = source.random_weights(getattr(transformers, task.auto_class))
     outline.new.clear()
-    if lora:
+    for lora in loras:
         targets_of(outline, lora)
     if checkpointing and not outline.model.supports_gradient_checkpointing:
         problem = f"a {outline.model.config.model_type} model cannot do it. Set microBatchSize instead."

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from finetune_api.base import now
 from finetune_api.pod import Report
 from finetune_api.reasons import RETRYABLE, Reason
-from finetune_api.status import ATTEMPTS_SHOWN, Attempt, Progress, SavedCheckpoint
+from finetune_api.status import ATTEMPTS_SHOWN, Attempt, Progress, SavedCheckpoint, Trials
 from finetune_workloads.runs.records import Record, read_record, write_record
 from finetune_workloads.storage import Place
 
@@ -16,7 +16,11 @@ class AttemptRecord(Record):
     attempt: Attempt
     heard_at: float
     """When the record was written, in seconds since 1970."""
+    submitted: datetime | None = None
+    """When the job was created, on a cluster."""
+    training_since: float | None = None
     progress: Progress | None = None
+    trials: Trials | None = None
     checkpoint: SavedCheckpoint | None = None
 
     def closed(self) -> Attempt:
@@ -59,16 +63,18 @@ def report_of(earlier: list[AttemptRecord], current: AttemptRecord) -> Report:
         attempts=attempts[-ATTEMPTS_SHOWN:],
         stops=sum(attempt.reason == Reason.STOPPED for attempt in attempts),
         retries=sum(attempt.reason in RETRYABLE for attempt in attempts[:-1]),
-        steps_repeated=_steps_repeated(attempts),
+        steps_repeated=sum(steps_lost(attempts)),
         progress=next((record.progress for record in reversed(records) if record.progress), None),
+        trials=next((record.trials for record in reversed(records) if record.trials), None),
         checkpoint=next((record.checkpoint for record in reversed(records) if record.checkpoint), None),
     )
 
 
-def _steps_repeated(attempts: list[Attempt]) -> int:
-    repeated = reached = 0
-    for attempt in attempts:
-        if attempt.first_step is not None:
-            repeated += max(0, reached - attempt.first_step)
-            reached = attempt.last_step or attempt.first_step
-    return repeated
+def steps_lost(attempts: list[Attempt]) -> list[int]:
+    """For each attempt, the steps that a later one had to take again."""
+    lost, resumed_at = [], None
+    for attempt in reversed(attempts):
+        reached = attempt.last_step or attempt.first_step or 0
+        lost.append(0 if resumed_at is None else max(0, reached - resumed_at))
+        resumed_at = resumed_at if attempt.first_step is None else attempt.first_step
+    return lost[::-1]

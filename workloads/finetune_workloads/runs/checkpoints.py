@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from finetune_api.base import Json, Model
+from finetune_workloads.runs.findings import Findings
 from finetune_workloads.runs.records import read_record
-from finetune_workloads.runs.sealed import MANIFEST_FILE, Manifest, discard, find_damage
+from finetune_workloads.runs.sealed import MANIFEST_FILE, Manifest, copy_sealed, discard, find_damage
 from finetune_workloads.storage import Place
 
 log = logging.getLogger(__name__)
@@ -29,6 +30,8 @@ class Checkpoint(Manifest):
     time: datetime
     validations: list[Validation] = []
     best: Best | None = None
+    findings: Findings | None = None
+    """Of the best validation."""
     loss_scaler: Json = {}
 
 
@@ -77,6 +80,19 @@ class Checkpoints:
                 kept_steps.add(checkpoint.step)
             elif not (newest.best and newest.best.checkpoint == name):
                 discard(self.place / name)
+
+    def adopt(self, source: "Checkpoints") -> bool:
+        """Copies in the other's latest checkpoint and its best. False if it has none."""
+        if not (latest := source.latest()):
+            return False
+        best = latest.best and source.read(latest.best.checkpoint)
+        for copied in [best, latest] if best and best.name != latest.name else [latest]:
+            copy_sealed(source.place / copied.name, self.place / copied.name, copied)
+        return True
+
+    def clear(self) -> None:
+        for name in self._newest_first():
+            discard(self.place / name)
 
     def _newest_first(self) -> list[str]:
         matches = (re.fullmatch(r"step-(\d+)-attempt-(\d+)", entry.name) for entry in self.place.entries())

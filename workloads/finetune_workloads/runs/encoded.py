@@ -5,12 +5,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-import pyarrow as pa
-
 from finetune_api.base import Json, Model
-from finetune_api.spec import Spec
-from finetune_workloads.data.order import Indices
-from finetune_workloads.data.shards import Shards, read_batches
+from finetune_api.spec import BuiltInSpec
 from finetune_workloads.runs.sealed import Manifest, seal, write_files
 from finetune_workloads.storage import Place
 from finetune_workloads.storage.copies import files_below
@@ -86,24 +82,5 @@ class Prepared:
         return manifest
 
 
-class Split:
-    """The training or the validation rows: a selection from the shards that both share."""
-
-    def __init__(self, folder: Path, name: str) -> None:
-        self._shards = Shards(sorted(folder.glob(f"{SHARD_NAME}-*.arrow")))
-        (index,) = read_batches(folder / f"{name}-00000.arrow")
-        self._positions: Indices = index["position"].to_numpy()
-        self.sizes: Indices = index["size"].to_numpy()
-        """Each row's tokens."""
-        self.targets: Indices = index["targets"].to_numpy()
-        """How many terms each row adds to the loss."""
-
-    def __len__(self) -> int:
-        return len(self._positions)
-
-    def take(self, rows: Indices) -> pa.RecordBatch:
-        return self._shards.take(self._positions[rows])
-
-
-def fingerprint_of(spec: Spec, sources: dict[str, str]) -> str:
+def fingerprint_of(spec: BuiltInSpec, sources: dict[str, str]) -> str:
     return hashlib.sha256(json.dumps([spec.recipe(), sources], sort_keys=True).encode()).hexdigest()

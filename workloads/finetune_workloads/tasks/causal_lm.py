@@ -33,6 +33,14 @@ class NextToken(LanguageModel):
     def load_processor(cls, source: ModelSource) -> Any:
         return source.tokenizer_with("eos_token", "end-of-text")
 
+    def prompt_and_answer(self, row: dict[str, Any]) -> tuple[list[int], list[int]]:
+        """An encoded row, cut before its first answer, or in the middle."""
+        ids = row["input_ids"]
+        if "learnt" not in row:
+            return ids[: len(ids) // 2], ids[len(ids) // 2 :]
+        start = row["learnt"].index(True, 1)
+        return ids[:start], ids[start : [*row["learnt"], False].index(False, start)]
+
     def collate(self, rows: pa.RecordBatch, chance: Chance) -> Batch:
         batch = padded(rows, self.processor.pad_token_id)
         learnt = batch["attention_mask"].numpy().astype(bool)

@@ -1,6 +1,7 @@
 """What the tasks that give each row one class share."""
 
 import warnings
+from abc import abstractmethod
 from typing import Any
 
 import torch
@@ -18,6 +19,10 @@ class Classifier(Task):
             "label2id": {name: number for number, name in enumerate(self.labels)},
             "problem_type": "single_label_classification",
         }
+
+    @abstractmethod
+    def shown(self, row: dict[str, Any]) -> dict[str, str]:
+        """An encoded row as a report shows it: its `text` or its `image`."""
 
     def loss(self, model: Any, batch: Batch) -> Tensor:
         return cross_entropy(logits_of(model, batch).float(), batch["labels"], reduction="sum")

@@ -1,5 +1,7 @@
 """One class for each image."""
 
+import base64
+import io
 import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +23,7 @@ from finetune_workloads.models.source import Loaded, ModelSource
 from finetune_workloads.tasks.classifier import Classifier
 from finetune_workloads.tasks.task import Batch
 
+_THUMBNAIL = (128, 128)
 _SMALLEST_CROP = 0.5  # of the area
 _MOST_STRETCH = 4 / 3
 _LENGTH = 196  # what an image weighs beside text: a vision transformer's patches
@@ -44,6 +47,12 @@ class ImageClassification(Classifier):
         with ThreadPoolExecutor(torch.get_num_threads()) as threads:
             list(threads.map(require_usable, rows["image"].to_pylist(), rows[WHERE].to_pylist()))
         return {"image": rows["image"], "length": [_LENGTH] * len(rows), "targets": [1] * len(rows)}
+
+    def shown(self, row: dict[str, Any]) -> dict[str, str]:
+        image, jpeg = decode(row["image"]), io.BytesIO()
+        image.thumbnail(_THUMBNAIL)
+        image.save(jpeg, "JPEG")
+        return {"image": base64.b64encode(jpeg.getvalue()).decode()}
 
     def load_model(self, source: ModelSource) -> Loaded:
         """A new head starts at zero. Random numbers would outweigh what a short job teaches it."""

@@ -12,7 +12,7 @@ import transformers
 from numpy.typing import NDArray
 from torch import Tensor
 
-from finetune_api.spec import Data, Spec
+from finetune_api.spec import BuiltInSpec, Data
 from finetune_workloads.data.columns import Row
 from finetune_workloads.data.order import Chance
 from finetune_workloads.data.sources import Source
@@ -34,7 +34,7 @@ class Task(ABC):
     joins_rows: ClassVar[bool] = False
     """Otherwise `encode` gives one row for each that it is given."""
 
-    spec: Spec
+    spec: BuiltInSpec
     processor: Any
     """The tokenizer or the image processor."""
     max_length: int

@@ -17,6 +17,7 @@ from finetune_workloads.tasks.classifier import Classifier
 from finetune_workloads.tasks.task import Batch
 from finetune_workloads.tasks.tokens import TOKEN_IDS, load_for_tokenizer, padded
 
+_SHOWN_CHARACTERS = 600
 _TOKEN_COLUMNS = {"input_ids": TOKEN_IDS, "token_type_ids": pa.list_(pa.int8())}
 
 
@@ -49,6 +50,9 @@ class TextClassification(Classifier):
             name: pa.array(tokens[name], kind) for name, kind in _TOKEN_COLUMNS.items() if name in tokens
         }
         return columns | {"length": lengths, "targets": np.minimum(lengths, 1)}
+
+    def shown(self, row: dict[str, Any]) -> dict[str, str]:
+        return {"text": self.processor.decode(row["input_ids"], skip_special_tokens=True)[:_SHOWN_CHARACTERS]}
 
     def load_model(self, source: ModelSource) -> Loaded:
         return load_for_tokenizer(

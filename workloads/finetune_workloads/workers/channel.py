@@ -4,6 +4,7 @@ Ray Train's own `report` is a barrier across ranks that is polled every two seco
 nothing, and its closing tells either side at once that the other is gone.
 """
 
+import queue
 import secrets
 import threading
 from collections.abc import Callable
@@ -15,17 +16,15 @@ from multiprocessing.connection import Client, Connection, Listener
 from pydantic import TypeAdapter
 
 from finetune_api.reasons import Reason
-from finetune_workloads.events import Arrived, Ended, Event, Notify
+from finetune_workloads.events import Arrived, Ended, Event, Notify, Validated
+from finetune_workloads.runs.checkpoints import Validation
+from finetune_workloads.threads import in_background
 
 _EVENT: TypeAdapter[Event] = TypeAdapter(Event)
 _WHERE_ARE_YOU = b"?"
 _LEAVE = b"."
-
-
-def in_background(work: Callable[..., object], *arguments: object) -> threading.Thread:
-    thread = threading.Thread(target=work, args=arguments, daemon=True)
-    thread.start()
-    return thread
+_SAVE_AND_STOP = b"!"
+_VERDICTS = (b"-", b"+")
 
 
 @dataclass(frozen=True)
@@ -42,11 +41,18 @@ class DriverEnd:
         self.address = Address(host, int(self._listener.address[1]), key)
         self._notify = notify
         self._connections: list[Connection] = []
+        self._telling = threading.Lock()
         self._closed = False
         in_background(self._accept, workers)
 
     def ask_whereabouts(self) -> None:
         self._tell_all(_WHERE_ARE_YOU)
+
+    def ask_to_stop(self) -> None:
+        self._tell_all(_SAVE_AND_STOP)
+
+    def give_verdict(self, go_on: bool) -> None:
+        self._tell_all(_VERDICTS[go_on])
 
     def dismiss(self) -> None:
         self._closed = True
@@ -54,7 +60,7 @@ class DriverEnd:
 
     def _tell_all(self, word: bytes) -> None:
         for connection in self._connections:
-            with suppress(OSError):
+            with self._telling, suppress(OSError):
                 connection.send_bytes(word)
 
     def _accept(self, workers: int) -> None:
@@ -68,7 +74,7 @@ class DriverEnd:
 
     def _receive(self, connection: Connection) -> None:
         who = "A worker"
-        with suppress(EOFError, OSError):
+        with connection, suppress(EOFError, OSError):
             while True:
                 event = _EVENT.validate_json(connection.recv_bytes())
                 if isinstance(event, Arrived):
@@ -81,6 +87,12 @@ class WorkerEnd:
     def __init__(self, address: Address) -> None:
         self._connection = Client((address.host, address.port), authkey=address.key)
         self._sending = threading.Lock()
+        self._verdicts: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self.told_to_stop = False
+
+    def may_go_on(self, validation: Validation) -> bool:
+        self.send(Validated(validation=validation))
+        return self._verdicts.get()
 
     def send(self, event: Event) -> None:
         with self._sending, suppress(OSError):  # `await_dismissal` deals with a driver that is gone
@@ -89,5 +101,13 @@ class WorkerEnd:
     def await_dismissal(self, answer: Callable[[], Event]) -> None:
         """Answers the driver's questions until it lets the worker go, or dies."""
         with suppress(EOFError, OSError):
-            while self._connection.recv_bytes() == _WHERE_ARE_YOU:
-                self.send(answer())
+            while (word := self._connection.recv_bytes()) != _LEAVE:
+                if word == _WHERE_ARE_YOU:
+                    self.send(answer())
+                elif word == _SAVE_AND_STOP:
+                    self.told_to_stop = True
+                else:
+                    self._verdicts.put(bool(_VERDICTS.index(word)))
+
+    def close(self) -> None:
+        self._connection.close()

@@ -1,14 +1,12 @@
 """Joins the workers in a torch process group: gloo for CPU tensors, NCCL for GPU tensors."""
 
+import os
 import socket
 from datetime import timedelta
 
 import ray
-import ray.train
-import ray.train.torch
 import torch
 import torch.distributed as dist
-from ray.train.collective import broadcast_from_rank_zero
 from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
 from finetune_api.reasons import JobError, Reason
@@ -18,9 +16,7 @@ from finetune_workloads.engine.group import Group
 _NEVER = timedelta(days=7)
 
 
-def join_group(uses_gpus: bool, threads: int) -> Group:
-    context = ray.train.get_context()
-    rank, size = context.get_world_rank(), context.get_world_size()
+def join_group(rank: int, size: int, uses_gpus: bool, threads: int) -> Group:
     torch.set_num_threads(threads)
     device = _own_gpu() if uses_gpus else torch.device("cpu")
     if size > 1:
@@ -35,12 +31,17 @@ def _own_gpu() -> torch.device:
         raise JobError(
             Reason.TRAINING_ERROR, f"torch finds no GPU on {socket.gethostname()}. It needs {needs}."
         )
-    device: torch.device = ray.train.torch.get_device()
+    # Ray Train lets a worker see all of its group's GPUs on the node.
+    device = torch.device(
+        "cuda", os.environ["CUDA_VISIBLE_DEVICES"].split(",").index(str(ray.get_gpu_ids()[0]))
+    )
     torch.cuda.set_device(device)
     return device
 
 
 def _store(rank: int, size: int) -> TCPStore:
+    from ray.train.collective import broadcast_from_rank_zero
+
     if rank > 0:
         host, port = broadcast_from_rank_zero(None)
         return TCPStore(host, port, size, timeout=_NEVER)

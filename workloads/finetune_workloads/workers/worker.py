@@ -1,5 +1,6 @@
-"""What runs in each Ray Train worker."""
+"""What runs in each worker of Ray Train, or in the actor of a trial that has only one."""
 
+import gc
 import logging
 import os
 import socket
@@ -7,16 +8,16 @@ import sys
 import threading
 import time
 import traceback
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
-
-import ray.train
 
 from finetune_api.reasons import JobError, Reason
 from finetune_workloads.events import Arrived, Ended, Logged, Noticed, Plan, Trained, Whereabouts
 from finetune_workloads.logs import capture_libraries
 from finetune_workloads.notice import Notice
-from finetune_workloads.workers.channel import Address, WorkerEnd, in_background
+from finetune_workloads.threads import in_background
+from finetune_workloads.workers.channel import Address, WorkerEnd
 from finetune_workloads.workers.tuning import CPU_TUNING, importing_quickly
 
 if TYPE_CHECKING:
@@ -34,16 +35,19 @@ class Hardware:
     environment: dict[str, str] = field(default_factory=dict)
 
 
-def work(plan: Plan, hardware: Hardware, driver: Address, notice: Notice) -> None:
+def work(plan: Plan, hardware: Hardware, driver: Address, notice: Notice, rank: int) -> None:
+    """Leaves the process fit for another trial."""
     os.environ.update(CPU_TUNING | dict(os.environ) | hardware.environment)
-    with notice.holding():
-        _Worker(WorkerEnd(driver), notice).run(plan, hardware)
+    with notice.holding(), closing(WorkerEnd(driver)) as channel:
+        capture_libraries(forwarder := _Forwarder(channel))
+        _Worker(channel, notice, rank).run(plan, hardware)
+        logging.getLogger().removeHandler(forwarder)
+    gc.collect()
 
 
 class _Worker:
-    def __init__(self, channel: WorkerEnd, notice: Notice) -> None:
-        self._channel, self._notice = channel, notice
-        self._rank = ray.train.get_context().get_world_rank()
+    def __init__(self, channel: WorkerEnd, notice: Notice, rank: int) -> None:
+        self._channel, self._notice, self._rank = channel, notice, rank
         self._thread_id = threading.get_ident()
         self._group: Group | None = None
         self._done = False
@@ -52,7 +56,6 @@ class _Worker:
         self._channel.send(Arrived(rank=self._rank, host=socket.gethostname()))
         dismissal = in_background(self._leave_when_dismissed)
         in_background(self._pass_on_notice)
-        capture_libraries(_Forwarder(self._channel))
         end: Trained | Ended | None
         try:
             end = self._train(plan, hardware)
@@ -78,9 +81,11 @@ class _Worker:
             from finetune_workloads.workers.process_group import join_group
 
         plan.model.scratch.mkdir(parents=True, exist_ok=True)  # the driver's is in another pod
-        self._group = join_group(hardware.uses_gpus, hardware.threads)
+        self._group = join_group(self._rank, hardware.processes, hardware.uses_gpus, hardware.threads)
         try:
-            trained = Loop(plan, self._group, self._channel.send, self._notice.given).run()
+            trained = Loop(
+                plan, self._group, self._channel.send, self._must_stop, self._channel.may_go_on
+            ).run()
         except torch.OutOfMemoryError as error:
             raise out_of_gpu_memory("The model and its optimizer do not fit in the GPU's memory.") from error
         if not self._group.leads:
@@ -92,10 +97,15 @@ class _Worker:
         if not self._done:
             os._exit(1)  # the run folder may soon be another attempt's
 
+    def _must_stop(self) -> bool:
+        return self._channel.told_to_stop or self._notice.given()
+
     def _pass_on_notice(self) -> None:
-        while not self._notice.given():
+        while not self._done:
+            if self._notice.given():
+                return self._channel.send(Noticed())
             time.sleep(0.1)
-        self._channel.send(Noticed())
+        return None
 
     def _whereabouts(self) -> Whereabouts:
         stack = "".join(traceback.format_stack(sys._current_frames()[self._thread_id]))

@@ -1,18 +1,21 @@
-"""What a person sees: a bar on a terminal, plain lines off it, and the result last."""
+"""A local run as a person sees it: a bar on a terminal, plain lines off it, and the result last."""
 
 import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
+from typing import TYPE_CHECKING
 
 import click
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 
-from finetune_api import status
+from finetune.jobs import figures_of
 from finetune_api.base import Json
-from finetune_api.pod import Report
+from finetune_api.pod import REPORT_FILE, Report
+
+if TYPE_CHECKING:
+    from finetune_workloads.runs.folder import Result, RunFolder
 
 LINE_SECONDS = 10
 CLASSES_SHOWN = 20
@@ -20,9 +23,16 @@ CLASSES_SHOWN = 20
 Watcher = Callable[[Report], None]
 
 
+def plain_console(stderr: bool) -> Console:
+    """Users' text stays text."""
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    console.soft_wrap = not console.is_terminal
+    return console
+
+
 @contextmanager
 def show_progress() -> Iterator[Watcher]:
-    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    console = plain_console(stderr=True)
     handler, logger = _ConsoleHandler(console), logging.getLogger("finetune_workloads")
     logger.addHandler(handler)
     try:
@@ -32,11 +42,17 @@ def show_progress() -> Iterator[Watcher]:
         logger.removeHandler(handler)
 
 
-def show_result(metrics: dict[str, float], best_step: int, steps: int, model: str) -> None:
-    click.echo(f"Best of {steps} steps: step {best_step}")
-    for name, value in metrics.items():
+def show_result(result: "Result", folder: "RunFolder") -> None:
+    if result.trials and result.best_trial:
+        settings = result.trials[result.best_trial - 1].settings
+        listed = ", ".join(f"{name} {value}" for name, value in settings.items())
+        click.echo(f"Best of {len(result.trials)} trials: trial {result.best_trial}, {listed}")
+    if result.best_step is not None:
+        click.echo(f"Best of {result.steps} steps: step {result.best_step}")
+    for name, value in result.metrics.items():
         click.echo(f"  {name:<22}{value:.4f}")
-    click.echo(f"Model: {model}")
+    click.echo(f"Report: {folder.place / REPORT_FILE}")
+    click.echo(f"Model: {folder.model}" if folder.model.entries() else f"Run folder: {folder.place}")
 
 
 def show_dataset(dataset: Json, cautions: list[str]) -> None:
@@ -51,9 +67,10 @@ def show_dataset(dataset: Json, cautions: list[str]) -> None:
         click.echo(f"  {labels[name]:>9,}  {name if name.isprintable() else ascii(name)}")
     if len(labels) > CLASSES_SHOWN:
         click.echo(f"  and {len(labels) - CLASSES_SHOWN:,} more, which --json lists")
+    if trials := dataset.get("trials"):
+        click.echo(f"Trials: {len(trials)}")
     for caution in cautions:
         click.echo(caution)
-    click.echo("Ready to train.")
 
 
 @contextmanager
@@ -69,7 +86,7 @@ def _bar(console: Console) -> Iterator[Watcher]:
 
         def watch(report: Report) -> None:
             if (progress := report.progress) and report.attempts[-1].first_step is not None:
-                stage, figures = report.attempts[-1].reason, _figures(progress)
+                stage, figures = report.attempts[-1].reason, figures_of(progress)
                 bar.update(
                     task,
                     description=stage,
@@ -91,15 +108,9 @@ def _lines(console: Console) -> Iterator[Watcher]:
         is_news = progress and attempt.last_step not in (None, attempt.first_step, shown_step)
         if progress and is_news and time.monotonic() - shown_at >= LINE_SECONDS:
             shown_at, shown_step = time.monotonic(), progress.step
-            console.print(f"Step {_figures(progress)}")
+            console.print(f"{'Done:' if report.trials else 'Step'} {figures_of(progress)}")
 
     yield watch
-
-
-def _figures(progress: status.Progress) -> str:
-    loss = f", loss {progress.loss:.4f}" if progress.loss is not None else ""
-    left = f", {timedelta(seconds=progress.seconds_left)} left" if progress.seconds_left is not None else ""
-    return f"{progress.summary}{loss}{left}"
 
 
 class _ConsoleHandler(logging.Handler):

@@ -14,7 +14,7 @@ from finetune_workloads.storage.errors import require_writable
 from tests.client.test_commands import finetune
 from tests.engine.runs import model_bytes, plan_for, train
 from tests.samples import task_changes, write_manifest
-from tests.storage.servers import S3_KEYS, free_ports
+from tests.services.servers import S3_KEYS, free_ports
 
 
 @pytest.fixture(params=["s3", "gs", "local"])

@@ -1,0 +1,173 @@
+"""What decides a built-in task's result: the model, the data and the optimizer."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from finetune_api.base import Rule, Section
+from finetune_api.spec.fields import Column, Count, DataLocation, InputLocation, Name
+
+Metric = Literal["accuracy", "f1", "matthews_correlation", "loss"]
+TaskName = Literal["text-classification", "image-classification", "causal-lm", "masked-lm", "sft", "custom"]
+
+CLASSIFIERS = ["text-classification", "image-classification"]
+COLUMNS_OF = {
+    "text-classification": ["text", "textPair", "label"],
+    "image-classification": ["image", "label"],
+    "causal-lm": ["text"],
+    "masked-lm": ["text"],
+    "sft": ["prompt", "completion", "messages", "tools"],
+}
+ALL_COLUMNS = list(dict.fromkeys(name for names in COLUMNS_OF.values() for name in names))
+
+
+class Lora(Section):
+    rank: Annotated[int, Field(ge=1, le=4096)] = 16
+    """The width of each adapter."""
+    alpha: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
+    """An adapter's output is scaled by alpha / rank. By default twice the rank."""
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """Dropout on an adapter's input."""
+    target_modules: Annotated[list[Name], Field(min_length=1, max_length=64)] | None = None
+    """The layers to adapt, by the end of their names, such as q_proj. By default every linear layer below
+    the head, or every convolution in a model that has none."""
+    quantize: bool = False
+    """QLoRA: holds the frozen linear layers in 4 bits."""
+    merge: bool = True
+    """Whether model/ holds the whole model with the adapter merged in, beside adapter/. If not, model/
+    holds the adapter alone."""
+
+
+class PretrainedModel(Section):
+    name: InputLocation
+    """A Hugging Face Hub name such as google-bert/bert-base-cased, or a folder: gs://, s3://,
+    pvc://claim/path, or a path when run locally."""
+    revision: Name | None = None
+    """A branch, tag or commit on the Hub. It is pinned to a commit when the job first starts."""
+    tokenizer: InputLocation | None = None
+    """A Hub name or a folder whose tokenizer and chat template are used instead of the model's own."""
+    from_scratch: bool = False
+    """Whether to take only the model's config.json, and start from random weights."""
+    lora: Lora | None = None
+    """Trains small adapters and leaves the model's own weights frozen. {} takes the defaults."""
+    trust_remote_code: bool = False
+    """Whether to run Python code that comes with the model."""
+
+    rules = (
+        Rule(
+            "lora would leave the random weights of fromScratch frozen; set one of them",
+            "!(self.fromScratch && has(self.lora))",
+            lambda self: not (self.from_scratch and self.lora),
+        ),
+    )
+
+
+class Columns(Section):
+    text: Column | None = None
+    """The text to classify, or to model."""
+    text_pair: Column | None = None
+    """A second text, when a pair is classified. Read only if it is set."""
+    label: Column | None = None
+    """The class: a name or a number."""
+    image: Column | None = None
+    """In a table of images: the path of each, relative to the table, or in Parquet the image itself."""
+    prompt: Column | None = None
+    """For sft: the text that the model is given."""
+    completion: Column | None = None
+    """For sft: the text that the model learns to add."""
+    messages: Column | None = None
+    """For sft: a conversation. Read instead of prompt and completion if the data has it and they are not
+    set."""
+    tools: Column | None = None
+    """For sft: the functions that a conversation may call. A row may be without."""
+
+    rules = (
+        Rule(
+            "give every column by name, or every column by number for a file without a header",
+            # Comparing two types directly is over the API server's cost limit.
+            " || ".join(
+                " && ".join(f"(!has(self.{name}) || type(self.{name}) == {kind})" for name in ALL_COLUMNS)
+                for kind in ("int", "string")
+            ),
+            lambda self: len({type(column) for column in self.to_json().values()}) <= 1,
+        ),
+        Rule(
+            "set messages and tools, or prompt and completion, not both kinds",
+            "!((has(self.messages) || has(self.tools)) && (has(self.prompt) || has(self.completion)))",
+            lambda self: not ((self.messages or self.tools) and (self.prompt or self.completion)),
+        ),
+    )
+
+
+class Data(Section):
+    train: DataLocation
+    """The training data: a file, a folder or a pattern with *, at gs://, s3://, pvc://claim/path or, when
+    run locally, a path relative to the manifest. A Hub data set is
+    hf://datasets/owner/name?config=NAME&split=train."""
+    validation: DataLocation | None = None
+    """The data that the model is scored on. Without it, a share of the training rows is held out."""
+    holdout: Annotated[float, Field(gt=0, le=0.5)] = 0.1
+    """The share of the rows, and of each class, that the seed holds out when there is no validation
+    data."""
+    columns: Columns = Columns()
+    """Which columns to read: by name, or by number, from 1, in a file without a header. By default each
+    has its own name."""
+    encoding: Annotated[str, Field(min_length=1, max_length=32)] = "utf-8"
+    """How the text files are encoded, such as windows-1252 or utf-16."""
+    sheet: Name | None = None
+    """The sheet of a workbook. Needed only if several have the columns."""
+    similar_labels: Literal["refuse", "merge", "keep"] = "refuse"
+    """What becomes of training labels that differ only as Spam, spam and spam. do, or as 1 and 1.0. merge
+    makes them one class with the commonest spelling; keep makes each a class."""
+
+
+class Training(Section):
+    epochs: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    """Passes over the training rows. 3 unless maxSteps is set."""
+    max_steps: Count | None = None
+    """Optimizer steps to take, instead of a number of epochs."""
+    batch_size: Annotated[int, Field(ge=1, le=1_000_000)] = 32
+    """Rows in one optimizer step, over all workers together."""
+    micro_batch_size: Count | None = None
+    """The most rows that one worker takes at a time; gradients accumulate until the batch is complete. By
+    default a GPU takes its whole share, and halves that whenever it runs out of memory."""
+    gradient_checkpointing: bool = False
+    """Saves memory by computing each layer's activations again in the backward pass."""
+    sharded: bool = False
+    """Divides the weights, gradients and optimizer among the GPUs with FSDP2, for a model that does not
+    fit one."""
+    learning_rate: Annotated[float, Field(gt=0)] | None = None
+    """AdamW's learning rate after the warm-up. By default 5e-5, or 3e-4 with lora or fromScratch."""
+    schedule: Literal["linear", "cosine", "constant"] = "linear"
+    """How the learning rate falls after the warm-up."""
+    warmup_ratio: Annotated[float, Field(ge=0, le=1)] = 0.06
+    """The share of steps over which the learning rate rises from zero."""
+    weight_decay: Annotated[float, Field(ge=0)] = 0.01
+    """AdamW's weight decay. Biases and normalisation weights are exempt."""
+    max_grad_norm: Annotated[float, Field(ge=0)] = 1.0
+    """The norm that gradients are clipped to. 0 turns clipping off."""
+    max_length: Annotated[int, Field(ge=8, le=1_000_000)] | None = None
+    """Tokens to keep of each row; longer rows are cut and counted. For causal-lm and masked-lm, the tokens
+    in a block. By default 512, or 2048 for sft, within the model's limit. Rows are never padded to it."""
+    augmentation: Literal["none", "crop", "crop-and-flip"] = "crop"
+    """How training images vary between epochs. Flip only those whose class a mirror leaves as it is."""
+    precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
+    """The arithmetic of the forward pass; weights stay in fp32. auto is bf16 where the GPU or CPU has
+    it, fp16 on older GPUs, and fp32 on other CPUs."""
+    validate_every_steps: Count | None = None
+    """Steps between validations. By default one epoch. The last step is always validated."""
+    best_by: Metric | None = None
+    """The validation metric that picks the exported model: by default accuracy for a classifier, otherwise
+    loss. The lower loss breaks a tie."""
+    early_stopping_patience: Count | None = None
+    """Ends training once this many validations in a row have found no better model."""
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """Decides the held-out rows, the order of rows, new layers, dropout, masks and crops."""
+
+    rules = (
+        Rule(
+            "set epochs or maxSteps, not both",
+            "!(has(self.epochs) && has(self.maxSteps))",
+            lambda self: None in (self.epochs, self.max_steps),
+        ),
+    )

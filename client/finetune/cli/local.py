@@ -1,0 +1,102 @@
+"""The commands that need no cluster."""
+
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from finetune.cli.options import echo_data, job_from, manifest_options
+from finetune.errors import InvalidJob, NotAvailable
+from finetune.jobs import FineTuneJob
+from finetune.starter import MODELS, starter_manifest
+
+if TYPE_CHECKING:
+    from finetune_workloads.local.run import LocalRun
+
+run_dir_option = click.option(
+    "--run-dir",
+    metavar="FOLDER",
+    help="The run folder, here or in a bucket. By default a new one in spec.output.",
+)
+
+
+@click.command()
+@click.argument("data", type=click.Path(path_type=Path))
+@click.argument("file", type=click.Path(path_type=Path), default="job.yaml")
+@click.option("--task", type=click.Choice(list(MODELS)), help="By default it is guessed from the data.")
+@click.option("--model", help="A Hub name or a folder. By default a small model for the task.")
+def init(data: Path, file: Path, task: str | None, model: str | None) -> None:
+    """Write a first manifest for the file or folder DATA, to FILE or job.yaml."""
+    if file.exists():
+        raise InvalidJob(f"{file} exists already. Name another file after the data.")
+    file.write_text(manifest := starter_manifest(data, file.parent, task, model), encoding="utf-8")
+    click.echo(manifest)
+    click.echo(
+        f"Wrote {file}. Check its columns, then `finetune run` it here or `finetune submit` it.", err=True
+    )
+
+
+@click.command()
+@manifest_options
+@run_dir_option
+def run(file: Path, changes: tuple[str, ...], run_dir: str | None) -> None:
+    """Train FILE on this machine. Run again, it resumes."""
+    from finetune.cli.display import show_progress, show_result
+
+    local = _local_run(job_from(file, changes), run_dir)
+    with show_progress() as watcher:
+        result = local.run(watcher)
+    show_result(result, local.folder)
+
+
+@click.command()
+@manifest_options
+@run_dir_option
+@click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
+def check(file: Path, changes: tuple[str, ...], run_dir: str | None, as_json: bool) -> None:
+    """Check FILE's spec, data, model and output, without training."""
+    from finetune.cli.display import show_dataset
+
+    job = job_from(file, changes)
+    dataset = _local_run(job, run_dir).check()
+    findings = dataset.to_json() if dataset else {}
+    if job.spec.sweep:
+        findings["trials"] = [settings for settings, _ in job.spec.built_in().trials()]
+    if as_json:
+        return echo_data(findings, "json")
+    if dataset:
+        show_dataset(findings, dataset.cautions())
+    return click.echo("Ready to train.")
+
+
+@click.command()
+@manifest_options
+def render(file: Path, changes: tuple[str, ...]) -> None:
+    """Print the RayJob that the operator would create for FILE.
+
+    The chart's values are taken to be its defaults. FINETUNE_SETTINGS, as the chart sets it in the
+    operator's pod, changes them.
+    """
+    from finetune_operator.render.pod import assignment_for
+    from finetune_operator.render.rayjob import render_rayjob
+    from finetune_operator.settings import Settings
+
+    job, settings = job_from(file, changes), Settings.from_environment()
+    echo_data(render_rayjob(job, assignment_for(job, settings), settings), "yaml")
+
+
+def _local_run(job: FineTuneJob, run_dir: str | None) -> "LocalRun":
+    try:
+        from finetune_workloads.local.built_in import LocalBuiltIn
+        from finetune_workloads.local.script import LocalScript
+    except ModuleNotFoundError as error:
+        raise NotAvailable(
+            f"This needs {error.name}. Install finetune-operator with its `train` extra."
+        ) from None
+    scratch = tempfile.TemporaryDirectory(prefix="finetune-", ignore_cleanup_errors=True)
+    kind = LocalScript if job.spec.custom else LocalBuiltIn
+    return kind(job, job.base, Path(click.get_current_context().with_resource(scratch)), run_dir)
+
+
+COMMANDS = [init, run, check, render]

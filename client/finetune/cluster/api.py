@@ -1,0 +1,158 @@
+"""The API server, in plain JSON. The official client supplies the login and the connection."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import urlencode
+
+import urllib3
+
+from finetune.errors import ClusterUnreachable, FineTuneError, InvalidJob, PermissionDenied
+from finetune_api.base import Json
+from finetune_api.reasons import one_line
+
+WATCH_SECONDS = 30
+_TIMEOUT = urllib3.Timeout(connect=10, read=WATCH_SECONDS + 15)
+_PAGE_SIZE = 2000
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+
+class Absent(FineTuneError):
+    """A 404. The caller knows what that means."""
+
+
+class Conflict(FineTuneError):
+    pass
+
+
+class Api:
+    """`kubernetes` is imported late, since the commands without a cluster would wait for it too."""
+
+    def __init__(self, configuration: Any, namespace: str) -> None:
+        from kubernetes import client
+
+        configuration.retries = False
+        self._client: Any = client.ApiClient(configuration)
+        self.namespace = namespace
+        self.server: str = configuration.host
+
+    @classmethod
+    def from_kubeconfig(cls, kubeconfig: str | Path | None, context: str | None) -> Self:
+        """As kubectl does it, in a pod without a kubeconfig it takes the pod's own account."""
+        from kubernetes import client, config
+        from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
+
+        configuration = client.Configuration()
+        files = str(kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config")
+        found = any(Path(file).expanduser().exists() for file in files.split(os.pathsep))
+        try:
+            if not (found or kubeconfig or context) and "KUBERNETES_SERVICE_HOST" in os.environ:
+                config.load_incluster_config(configuration)
+                return cls(configuration, _OWN_NAMESPACE.read_text().strip())
+            if not found:
+                raise FileNotFoundError(f"there is no {files}")
+            loader = KubeConfigLoader(KubeConfigMerger(files).config, context, config_base_path=None)
+            loader.load_and_set(configuration)
+        except Exception as error:
+            remedy = "Set KUBECONFIG, or pass --kubeconfig or --context."
+            raise ClusterUnreachable(one_line(f"No cluster to use: {error}. {remedy}")) from None
+        return cls(configuration, loader.current_context["context"].get("namespace", "default"))
+
+    @classmethod
+    def from_token(cls, server: str, token: str | None, ca_file: str | Path | None) -> Self:
+        from kubernetes import client
+
+        configuration = client.Configuration(
+            host=server.rstrip("/"), ssl_ca_cert=str(ca_file) if ca_file else None
+        )
+        if token:
+            configuration.api_key["BearerToken"] = f"Bearer {token.strip()}"
+        return cls(configuration, "default")
+
+    def request(self, method: str, path: str, body: Json | None = None, **query: str | int) -> Json:
+        with self._response(method, path, body, query) as response:
+            answer: Json = json.loads(response.read())
+            return answer
+
+    def find(self, path: str, **query: str | int) -> Json | None:
+        with suppress(Absent):
+            return self.request("GET", path, None, **query)
+        return None
+
+    def items(self, path: str, **query: str | int) -> Iterator[Json]:
+        while True:
+            page = self.request("GET", path, None, limit=_PAGE_SIZE, **query)
+            yield from page["items"]
+            if not page["metadata"].get("continue"):
+                return
+            query["continue"] = page["metadata"]["continue"]
+
+    def events(self, path: str, seconds: int, **query: str | int) -> Iterator[Json]:
+        """One watch, which may end at any time."""
+        with self._response(
+            "GET", path, None, query | {"watch": "true", "timeoutSeconds": seconds}
+        ) as response:
+            rest = b""
+            for chunk in response.stream(2**16):
+                *lines, rest = (rest + chunk).split(b"\n")
+                yield from map(json.loads, lines)
+
+    def port_forward(self, pod_path: str, port: int) -> Any:
+        """A socket."""
+        from kubernetes import client
+        from kubernetes.stream import ws_client
+
+        url = f"{self.server}{pod_path}/portforward?ports={port}"
+        try:
+            return ws_client.portforward_call(
+                self._client.configuration, "GET", url, headers=self._login()
+            ).socket(port)
+        except client.ApiException as error:
+            if "403 Forbidden" in str(error.reason):
+                raise _denied("a port-forward to the job's pod is forbidden") from None
+            raise ConnectionError(one_line(str(error.reason))) from None
+
+    def _login(self) -> dict[str, str]:
+        token = self._client.configuration.auth_settings().get("BearerToken", {}).get("value")
+        return {"authorization": token} if token else {}
+
+    @contextmanager
+    def _response(self, method: str, path: str, body: Json | None, query: Json) -> Iterator[Any]:
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        try:
+            response = self._client.rest_client.pool_manager.request(
+                method,
+                f"{self.server}{path}?{urlencode(query)}",
+                body=body and json.dumps(body),
+                headers=self._login() | {"Content-Type": kind, "Accept": "application/json"},
+                timeout=_TIMEOUT,
+                preload_content=False,
+            )
+            with response:
+                if response.status >= 400:
+                    raise self._refusal(response.status, response.read().decode(errors="replace"))
+                yield response
+        except urllib3.exceptions.HTTPError as error:
+            cause = error.__cause__ or error
+            raise ClusterUnreachable(
+                one_line(f"The cluster at {self.server} does not answer: {cause}. Check the context.")
+            ) from None
+
+    def _refusal(self, status: int, text: str) -> FineTuneError:
+        with suppress(ValueError, KeyError):
+            text = json.loads(text)["message"]
+        text = one_line(text)
+        if status == 401:
+            return PermissionDenied(f"The cluster at {self.server} does not accept your login. Log in again.")
+        if status == 403:
+            return _denied(text)
+        if status == 429 or status >= 500:
+            return ClusterUnreachable(f"The cluster at {self.server} answers {status}: {text}")
+        return {404: Absent, 409: Conflict}.get(status, InvalidJob)(text)
+
+
+def _denied(cause: str) -> PermissionDenied:
+    return PermissionDenied(f"No permission: {cause}. Ask for the role finetune-editor in the namespace.")

@@ -1,0 +1,98 @@
+"""The local files that a manifest names, and the spec that points at their copies in the run folder."""
+
+import glob
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from finetune.errors import InvalidJob
+from finetune.jobs import FineTuneJob
+from finetune_api.base import Json
+from finetune_api.locations import UPLOAD_SCHEME, is_address
+
+MAX_BYTES = 5 * 2**30
+MAX_FILES = 20_000
+
+_REMEDY = "Copy it to a bucket or a volume claim, and write gs://, s3:// or pvc://claim/path."
+_NOT_CODE = {"__pycache__", "runs", "venv", "node_modules"}
+
+
+def with_uploads(job: FineTuneJob) -> tuple[Json, dict[str, Path]]:
+    """The files are by their names in the uploads, which follow from their contents. So changed data is a
+    changed spec."""
+    spec, uploads = job.to_json()["spec"], dict[str, Path]()
+    custom = job.spec.custom
+    found = {field: _named(job, field, location) for field, location in job.spec.inputs.items()}
+    if (
+        custom
+        and not custom.source
+        and not Path(custom.script).is_absolute()
+        and (job.base / custom.script).is_file()
+    ):
+        script = job.base / custom.script
+        found["custom.source"] = (
+            script.parent,
+            "",
+            sorted({script, *script.parent.glob("*.py"), *script.parent.glob("*/*.py")}),
+        )
+        spec["custom"]["script"] = script.name
+    for field, (root, pattern, files) in ((field, named) for field, named in found.items() if named):
+        names = {path.relative_to(root).as_posix(): path for path in files}
+        folder = _digest(field, names)
+        uploads |= {f"{folder}/{name}": path for name, path in names.items()}
+        section, name = field.split(".")
+        spec[section][name] = f"{UPLOAD_SCHEME}{folder}/{pattern}".rstrip("/")
+    return spec, uploads
+
+
+def _named(job: FineTuneJob, field: str, location: str) -> tuple[Path, str, list[Path]] | None:
+    """A folder, what the location is within it, and the files. None for what the pods find by themselves."""
+    if is_address(location):
+        return None
+    path = (job.base / os.path.expanduser(location)).absolute()  # noqa: PTH111 - takes any text
+    if path.is_dir():
+        return path, "", list(_files_below(path, field))
+    if path.is_file():
+        if (
+            job.spec.task == "image-classification"
+            and field.startswith("data.")
+            and path.suffix != ".parquet"
+        ):
+            raise InvalidJob(f"spec.{field}: a table's images are not uploaded with it. {_REMEDY}")
+        return path.parent, path.name, [path]
+    pattern = "*".join(map(glob.escape, str(path).split("*")))
+    if matches := sorted(filter(Path.is_file, map(Path, glob.iglob(pattern, recursive=True)))):  # noqa: PTH207
+        root = next(parent for parent in path.parents if "*" not in str(parent))
+        return root, path.relative_to(root).as_posix(), matches
+    if location.startswith("/") or (field.startswith("model.") and not location.startswith((".", "~"))):
+        return None  # in the image, or on the Hub
+    raise InvalidJob(f"spec.{field}: there is no {path}. Check the path.")
+
+
+def _files_below(folder: Path, field: str) -> Iterator[Path]:
+    count = 0
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        skipped = (
+            set(folders) if field.startswith("model.") else _NOT_CODE if field.startswith("custom.") else ()
+        )
+        folders[:] = sorted(name for name in folders if name not in skipped and not name.startswith("."))
+        yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
+        if (count := count + len(names)) > MAX_FILES:
+            return
+
+
+def _digest(field: str, files: dict[str, Path]) -> str:
+    digest = hashlib.sha256()
+    try:
+        if not files:
+            raise InvalidJob(f"spec.{field}: the folder is empty. Check the path.")
+        if len(files) > MAX_FILES or sum(path.stat().st_size for path in files.values()) > MAX_BYTES:
+            limit = f"{MAX_BYTES // 2**30} GiB or {MAX_FILES:,} files"
+            raise InvalidJob(f"spec.{field}: is over {limit}, the limit for an upload. {_REMEDY}")
+        for name, path in files.items():
+            with path.open("rb") as file:
+                digest.update(os.fsencode(name) + hashlib.file_digest(file, "sha256").digest())
+    except OSError as error:
+        raise InvalidJob(f"spec.{field}: cannot read {error.filename}: {error.strerror}.") from None
+    return digest.hexdigest()[:12]

@@ -1,0 +1,10 @@
+apiVersion: finetune.dev/v1alpha1
+kind: FineTuneJob
+metadata:
+  name: lightning
+spec:
+  task: custom
+  custom:
+    script: train.py
+    args: [../support-intents/train.csv, ../support-intents/dev.csv, --label, category]
+    pip: [lightning]

@@ -1,0 +1,121 @@
+"""This process's line to the job's steward, which owns the run folder."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import fcntl
+import functools
+import http.client
+import json
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+from urllib.parse import urlencode
+
+_VARIABLE = "FINETUNE_JOB"
+_NEWS_SECONDS = 0.25
+_CHUNK_BYTES = 2**20
+
+
+def in_a_job() -> bool:
+    return _VARIABLE in os.environ
+
+
+@functools.cache
+def link() -> Link:
+    if not in_a_job():
+        raise RuntimeError(
+            "This is not a FineTuneJob. Run the script with `finetune run` or `finetune submit`."
+        )
+    return Link(json.loads(os.environ[_VARIABLE]))
+
+
+class Link:
+    def __init__(self, job: dict[str, Any]) -> None:
+        self.job, self.scratch = job, Path(job["notice"])
+        self.points: deque[dict[str, Any]] = deque(maxlen=100_000)
+        self.total_steps: int | None = None
+        self._saved_at = time.monotonic()
+        self._busy: IO[str] | None = None
+        self._told_to_stop = self._has_heard = False
+        self._sending = threading.Lock()
+        threading.Thread(target=self._keep_in_touch, daemon=True).start()
+        atexit.register(self.flush)
+
+    def must_stop(self) -> bool:
+        if not self._busy:  # the pod's preStop hook waits for this lock
+            self._busy = (self.scratch / "busy").open("a")
+            fcntl.flock(self._busy, fcntl.LOCK_SH)
+        if self._told_to_stop and not self._has_heard:
+            self.call("/heard")  # so that a script that now returns is not taken to have finished
+            self._has_heard = True
+        return self._has_heard
+
+    def checkpoint_due(self, step: int) -> bool:
+        steps, seconds = self.job["every_steps"], self.job["every_seconds"]
+        return bool((steps and step % steps == 0) or 0 < seconds <= time.monotonic() - self._saved_at)
+
+    def note_save(self) -> None:
+        self._saved_at = time.monotonic()
+
+    def flush(self) -> None:
+        with self._sending:
+            noticed = (self.scratch / "stop").exists()
+            news = {
+                "points": [self.points.popleft() for _ in range(len(self.points))],
+                "totalSteps": self.total_steps,
+                "listens": bool(self._busy),
+                "noticed": noticed,
+            }
+            try:
+                answer = self.call("/news", json.dumps(news).encode())
+            except (OSError, http.client.HTTPException):
+                answer = {"stop": self._told_to_stop, "over": noticed}
+            self._told_to_stop = answer["stop"]
+            if answer["over"]:
+                os._exit(1)  # frees the pod, and the run folder may soon be another attempt's
+
+    def call(self, route: str, body: bytes | IO[bytes] = b"", **query: Any) -> Any:
+        with self._request(route, body, query) as response:
+            return json.load(response)
+
+    def upload(self, route: str, folder: Path, prefix: str = "", **query: Any) -> None:
+        if not folder.is_dir():
+            raise NotADirectoryError(f"{folder} is not a folder")
+        for path in sorted(folder.rglob("*")):
+            if path.is_file():
+                with path.open("rb") as file:
+                    self.call(route, file, name=prefix + path.relative_to(folder).as_posix(), **query)
+
+    def download(self, route: str, target: Path, **query: Any) -> None:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with self._request(route, b"", query) as response, target.open("wb") as file:
+            while chunk := response.read(_CHUNK_BYTES):
+                file.write(chunk)
+            if response.length:
+                raise OSError(f"{target.name} arrived cut short")
+
+    @contextlib.contextmanager
+    def _request(self, route: str, body: bytes | IO[bytes], query: dict[str, Any]) -> Iterator[Any]:
+        length = len(body) if isinstance(body, bytes) else os.fstat(body.fileno()).st_size
+        headers = {"Authorization": self.job["key"], "Content-Length": str(length)}
+        timeout = 5 if route == "/news" else None  # storage may take long over a large file
+        connection = http.client.HTTPConnection(
+            self.job["host"], self.job["port"], timeout, blocksize=_CHUNK_BYTES
+        )
+        with contextlib.closing(connection):
+            connection.request("POST", f"{route}?{urlencode(query)}", body, headers)
+            response = connection.getresponse()
+            if response.status != 200:
+                raise OSError(f"The job refused {route}: {response.read().decode()}")
+            yield response
+
+    def _keep_in_touch(self) -> None:
+        while True:
+            time.sleep(_NEWS_SECONDS)
+            self.flush()

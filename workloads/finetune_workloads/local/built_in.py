@@ -1,0 +1,53 @@
+"""A built-in task on this machine's files and hardware."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from finetune_workloads.driver.attempt import Work
+from finetune_workloads.driver.planning import check_inputs, require_resumable
+from finetune_workloads.inputs import Inputs
+from finetune_workloads.local.private_ray import private_ray, processes_here
+from finetune_workloads.local.run import LocalRun
+from finetune_workloads.logs import capture_libraries
+from finetune_workloads.runs.encoded import Dataset, fingerprint_of
+from finetune_workloads.storage.errors import require_writable, storage_errors
+
+
+class LocalBuiltIn(LocalRun):
+    def check(self) -> Dataset:
+        capture_libraries()
+        with storage_errors():
+            self._check_folders()
+            return check_inputs(self._inputs, self.folder).manifest.dataset
+
+    @cached_property
+    def _inputs(self) -> Inputs:
+        return Inputs(self.job.spec.built_in(), self._locate, self.scratch)
+
+    @property
+    def _fingerprint(self) -> str:
+        return fingerprint_of(self._inputs.spec, self._inputs.checksums)
+
+    def _check_folders(self) -> None:
+        require_writable(self.folder.place)
+        self.folder.require_same(self._inputs.spec, self._inputs.checksums)
+        if self._resume_from and not self.folder.owner():
+            require_resumable(self._inputs, self._resume_from)
+
+    def _prepare(self) -> None:
+        capture_libraries()
+        known = self.folder.owner() or self._resume_from
+        self._prepared = None if known else check_inputs(self._inputs, self.folder)
+
+    @contextmanager
+    def _work(self) -> Iterator[Work]:
+        from finetune_workloads.driver.training import Means
+        from finetune_workloads.sweep import work_for
+        from finetune_workloads.workers.worker import Hardware
+
+        processes, gpus, cores = processes_here(self.job.spec.compute)
+        hardware = Hardware(processes, bool(gpus), max(1, cores // processes), {"HOME": str(Path.home())})
+        with private_ray(self.scratch, processes, gpus):
+            yield work_for(Means(self._inputs, hardware, self._prepared))

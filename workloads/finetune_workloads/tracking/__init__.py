@@ -1,0 +1,1 @@
+"""Where a run's history goes: metrics.jsonl, TensorBoard, MLflow and Weights & Biases."""
