@@ -37,7 +37,9 @@ def starter_manifest(data: Path, folder: Path, task: str | None = None, model: s
     """`folder` is where the manifest will be."""
     train = _beside(data, "train") or data if data.is_dir() else data
     validation = (
-        _beside(train.parent, "validation", "valid", "val", "dev", "test") if train.stem == "train" else None
+        _beside(train.parent, "validation", "valid", "val", "dev", "test", like=train.suffix)
+        if train.stem == "train"
+        else None
     )
     sample = next((path for path in sorted(train.rglob("[!.]*")) if path.is_file()), train)
     try:
@@ -82,8 +84,16 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"([yYnN]|[-+.]?[0-9].*)$"), None)
 
 
-def _beside(folder: Path, *stems: str) -> Path | None:
-    return next((path for stem in stems for path in sorted(folder.iterdir()) if path.stem == stem), None)
+def _beside(folder: Path, *stems: str, like: str | None = None) -> Path | None:
+    return next(
+        (
+            path
+            for stem in stems
+            for path in sorted(folder.iterdir())
+            if path.stem == stem and (like is None or path.suffix == like)
+        ),
+        None,
+    )
 
 
 def _peek(file: Path) -> Columns:

@@ -27,7 +27,7 @@ def test_kubectl_refuses_what_finetune_refuses():
     for section, text, _ in REFUSED:
         done = kubectl(*DRY_RUN, "-", stdin=manifest_text(section, text), check=False)
         assert done.returncode != 0, text
-        assert f"spec.{section}" in done.stderr or f": {section}." in done.stderr
+        assert f"spec.{section}" in done.stderr or f": {section}" in done.stderr
 
 
 def test_the_example_queue_is_valid():

@@ -43,6 +43,10 @@ def train(plan, stop_after=None, group=ALONE):
     return trained, events
 
 
+def history_in(events):
+    return [point for event in events if event.kind == "measured" for point in event.points]
+
+
 def weights(workspace, run="run"):
     return safetensors.torch.load_file(workspace / run / "model/model.safetensors")
 

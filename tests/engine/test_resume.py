@@ -8,7 +8,7 @@ import pytest
 from finetune_api.reasons import JobError, Reason
 from finetune_workloads.engine import saving
 from finetune_workloads.storage.local import LocalPlace
-from tests.engine.runs import model_bytes, on_ranks, plan_for, train, train_on_rank, weights
+from tests.engine.runs import history_in, model_bytes, on_ranks, plan_for, train, train_on_rank, weights
 from tests.engine.test_training import EXACT, assert_same_model
 from tests.samples import sample_rows, write_csv, write_model
 
@@ -37,9 +37,10 @@ def test_stopped_anywhere_it_continues_to_the_same_bits(workspace, unbroken, sto
 
     assert trained is None
     assert plan.checkpoint.step == max(event.progress.step for event in events if event.kind == "advanced")
-    train(plan)
+    _, events = train(plan)
     assert model_bytes(workspace) == unbroken
-    assert (workspace / "run/metrics.jsonl").read_text() == (workspace / "unbroken/metrics.jsonl").read_text()
+    assert history_in(events) == history_in(train(plan_for(workspace, "again"))[1])
+    assert (workspace / "run/findings.json").read_text() == (workspace / "again/findings.json").read_text()
 
 
 def test_the_loss_scale_of_fp16_is_resumed(workspace):

@@ -10,6 +10,7 @@ from finetune_workloads.data.order import Order
 from finetune_workloads.events import Advanced
 from finetune_workloads.tasks import classifier
 from tests.engine.runs import (
+    history_in,
     limited_to,
     on_ranks,
     plan_for,
@@ -125,10 +126,9 @@ def test_the_best_model_is_exported_not_the_last(workspace):
     write_csv(workspace / "dev.csv", [(text, turned[label]) for text, label in sample_rows(31)])
     plan = plan_for(workspace, training={"epochs": 8, "bestBy": "loss"}, checkpoint={"everySteps": 5})
 
-    trained, _ = train(plan)
+    trained, events = train(plan)
 
-    history = [json.loads(line) for line in (workspace / "run/metrics.jsonl").read_text().splitlines()]
-    losses = {line["step"]: line["validation"]["loss"] for line in history if "validation" in line}
+    losses = {point.step: point.validation["loss"] for point in history_in(events) if point.validation}
     assert list(losses) == list(range(7, 57, 7))
     assert trained.best.step == min(losses, key=losses.get) < 50
     kept = sorted(path.name for path in (workspace / "run/checkpoints").iterdir())

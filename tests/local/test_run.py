@@ -56,10 +56,13 @@ def test_it_ends_with_the_metrics_and_the_model(unbroken):
         "attempts",
         "checkpoints",
         "encoded",
+        "findings.json",
         "log.txt",
         "metrics.jsonl",
         "model",
+        "report.html",
         "result.json",
+        "tensorboard",
     ]
 
 
@@ -104,6 +107,7 @@ def test_killed_in_its_second_epoch_it_ends_with_the_same_bits(home, unbroken, t
 
     assert STEPS_PER_EPOCH < resumed.result["resumedFromStep"] < 2 * STEPS_PER_EPOCH
     assert resumed.weights == unbroken.weights
+    assert (tmp_path / "metrics.jsonl").read_text() == (unbroken.folder / "metrics.jsonl").read_text()
     assert resumed.result["metrics"] == unbroken.result["metrics"]
 
 

@@ -11,7 +11,7 @@ from tests.samples import manifest
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 SETTINGS = Settings(default_output="pvc://models/runs")
-SUCCESS = Outcome(reason="Completed", message="Trained.", metrics={"accuracy": 0.9})
+SUCCESS = Outcome(reason="Completed", message="Trained.", metrics={"accuracy": 0.9}, has_model=True)
 
 
 def ago(seconds):

@@ -58,16 +58,17 @@ def acts(decision):
     return [f"{type(action).__name__} {action.kind.plural}" for action in decision.actions]
 
 
+CREATES = ["Create networkpolicies", "Create rayjobs"]
 CASES = {
-    "new": (observed(), "Queued Submitted", ["Create rayjobs"]),
+    "new": (observed(), "Queued Submitted", CREATES),
     "no output": (observed(settings=Settings()), "Failed InvalidSpec", []),
     "local data": (observed(job(data={"train": "a.csv"})), "Failed InvalidSpec", []),
     "unknown predecessor": (observed(job(resumeFrom="gone")), "Failed InvalidSpec", []),
     "no KubeRay": (observed(kuberay_installed=False), "Queued KubeRayNotInstalled", []),
-    "refused": (observed(refusal="denied"), "Queued RayJobRefused", ["Create rayjobs"]),
+    "refused": (observed(refusal="denied"), "Queued RayJobRefused", CREATES),
     "no claim yet": (observed(claims={"data": None}), "Queued ClaimNotFound", []),
     "no claim ever": (observed(waiting_for(1801), claims={"data": None}), "Failed ClaimNotFound", []),
-    "claim for one": (observed(claims={"data": ONCE}), "Queued Submitted", ["Create rayjobs"]),
+    "claim for one": (observed(claims={"data": ONCE}), "Queued Submitted", CREATES),
     "claim for two": (
         observed(job(compute={"workers": 2}), claims={"data": ONCE}),
         "Failed ClaimNotShared",
@@ -76,7 +77,7 @@ CASES = {
     "read-only data": (
         observed(job(compute={"workers": 2}), claims={"data": READ_MANY}),
         "Queued Submitted",
-        ["Create rayjobs"],
+        CREATES,
     ),
     "read-only output": (
         observed(job(compute={"workers": 2}), claims={"models": READ_MANY}),

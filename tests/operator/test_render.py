@@ -1,14 +1,17 @@
 import json
 import re
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from finetune_api.job import Metadata
 from finetune_api.locations import DNS_NAME
 from finetune_api.pod import Assignment
+from finetune_api.reasons import JobError
+from finetune_operator.render.inspector import render_inspector
 from finetune_operator.render.names import child_name, job_labels
-from finetune_operator.render.pod import assignment_for, pod_spec
+from finetune_operator.render.pod import assignment_for
 from finetune_operator.render.rayjob import render_rayjob
 from tests.operator.builders import SETTINGS, job
 
@@ -52,8 +55,11 @@ def test_the_least_job_is_one_cpu_pod_that_waits_for_kueue():
 
 def test_with_its_output_in_a_bucket_no_claim_is_writable():
     in_bucket = job(output="gs://models/runs", model={"tokenizer": "pvc://words/bert"})
-    pod = pod_spec(assignment_for(in_bucket, SETTINGS), SETTINGS, {})
-    claims = [volume["persistentVolumeClaim"] for volume in pod["volumes"][1:]]
+    claims = [
+        v["persistentVolumeClaim"]
+        for v in head_of(render(in_bucket))["volumes"]
+        if "persistentVolumeClaim" in v
+    ]
     assert claims == [{"claimName": "data", "readOnly": True}, {"claimName": "words", "readOnly": True}]
 
 
@@ -88,3 +94,103 @@ def test_any_name_gives_valid_and_distinct_children(word, times, uids):
     assert re.fullmatch(r"[a-z][-a-z0-9]{0,45}[a-z0-9]", child_name(jobs[0]))
     assert re.fullmatch(r"[a-z0-9]([-.a-z0-9]{0,61}[a-z0-9])?", job_labels(jobs[0])["finetune.dev/job"])
     assert child_name(jobs[0]) != child_name(jobs[1])
+
+
+def test_spot_disk_topology_and_a_node_lifetime():
+    compute = {"workers": 2, "spot": True, "disk": "50Gi", "topology": {"level": "rack", "required": True}}
+    rayjob = render(job(compute=compute, limits={"runningSeconds": 3600}))
+
+    cluster, head = rayjob["spec"]["rayClusterSpec"], head_of(rayjob)
+    assert head["nodeSelector"] == {"cloud.google.com/gke-spot": "true"}
+    assert [toleration["key"] for toleration in head["tolerations"]] == ["cloud.google.com/gke-spot"]
+    assert head["containers"][0]["resources"]["requests"]["ephemeral-storage"] == "50Gi"
+    for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
+        assert group["template"]["metadata"]["annotations"] == {
+            "kueue.x-k8s.io/podset-required-topology": "rack",
+            "kueue.x-k8s.io/podset-group-name": "job",
+        }
+    assert rayjob["metadata"]["annotations"] == {"provreq.kueue.x-k8s.io/maxRunDurationSeconds": "5700"}
+
+
+def test_a_mounted_bucket_an_identity_and_a_shared_cache():
+    settings = SETTINGS.replace(cache_claim="models-cache", image_pull_secrets=["team"])
+    mine = job(data={"train": "gcsfuse://rows/a.csv"}, serviceAccount="reader", imagePullSecrets=["own"])
+    assignment = assignment_for(mine, settings)
+    template = render_rayjob(mine, assignment, settings)["spec"]["rayClusterSpec"]["headGroupSpec"][
+        "template"
+    ]
+
+    for pod in (template, render_inspector(mine, assignment, settings, "check")):
+        volumes = {volume["name"]: volume for volume in pod["spec"]["volumes"]}
+        mounted = {m["mountPath"]: volumes[m["name"]] for m in pod["spec"]["containers"][0]["volumeMounts"]}
+        assert pod["metadata"]["annotations"] == {"gke-gcsfuse/volumes": "true"}
+        assert mounted["/mnt/buckets/rows"]["csi"]["volumeAttributes"]["bucketName"] == "rows"
+        assert mounted["/tmp/cache"]["persistentVolumeClaim"] == {"claimName": "models-cache"}
+        assert pod["spec"]["serviceAccountName"] == "reader"
+        assert pod["spec"]["imagePullSecrets"] == [{"name": "team"}, {"name": "own"}]
+
+
+def test_a_template_is_merged_and_its_containers_are_confined():
+    ray = {
+        "name": "ray",
+        "env": [{"name": "NCCL_DEBUG", "value": "INFO"}],
+        "resources": {"limits": {"rdma/hca": 1}},
+    }
+    template = {
+        "metadata": {"labels": {"team": "a"}},
+        "spec": {"containers": [ray, {"name": "agent", "image": "a"}]},
+    }
+    mine = job(podTemplate=template)
+
+    merged = render(mine)["spec"]["rayClusterSpec"]["headGroupSpec"]["template"]
+    ours, added = merged["spec"]["containers"]
+    assert merged["metadata"]["labels"].keys() == {"team", "finetune.dev/job", "finetune.dev/job-uid"}
+    assert ours["resources"]["limits"] == {"memory": "8Gi", "rdma/hca": 1}
+    assert ours["env"][:-1] == head_of(render(job()))["containers"][0]["env"]
+    assert added["securityContext"] == ours["securityContext"]
+    (checker,) = render_inspector(mine, assignment_for(mine, SETTINGS), SETTINGS, "check")["spec"][
+        "containers"
+    ]
+    assert checker["env"][-1] == ray["env"][0]
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        {"metadata": {"labels": {"kueue.x-k8s.io/queue-name": "other"}}},
+        {"metadata": {"labels": {"finetune.dev/job-uid": "another"}}},
+        {"metadata": {"namespace": "kube-system"}},
+        {"spec": {"hostNetwork": True}},
+        {"spec": {"hostPID": True}},
+        {"spec": {"nodeName": "node"}},
+        {"spec": {"priorityClassName": "system-node-critical"}},
+        {"spec": {"automountServiceAccountToken": True}},
+        {"spec": {"securityContext": {"runAsNonRoot": False}}},
+        {"spec": {"volumes": [{"name": "root", "hostPath": {"path": "/"}}]}},
+        {"spec": {"volumes": [{"name": "share", "nfs": {"server": "files", "path": "/"}}]}},
+        {"spec": {"containers": [{"name": "ray", "securityContext": {"privileged": True}}]}},
+        {"spec": {"containers": [{"name": "ray", "lifecycle": {}}]}},
+        {"spec": {"initContainers": [{"name": "a", "ports": [{"containerPort": 1, "hostPort": 1}]}]}},
+        {"spec": {"containers": {"name": "ray"}}},
+        {"spec": {"containers": [{"image": "nameless"}]}},
+    ],
+)
+def test_a_template_cannot_reach_the_node_or_leave_the_queue(template):
+    with pytest.raises(JobError, match=r"^spec\.podTemplate: "):
+        render(job(podTemplate=template))
+
+
+def test_a_script_gets_no_token_and_its_text_is_not_expanded():
+    custom = {
+        "script": "a.py",
+        "source": "configmap://code",
+        "args": ["$(HOME)"],
+        "env": {"PRICE": "$(HOME)$$"},
+    }
+    rayjob = render(job(task="custom", custom=custom, image="own", model=None, data=None, training=None))
+
+    (ray,), (steward,) = head_of(rayjob)["containers"], head_of(rayjob)["initContainers"]
+    assert (ray["image"], steward["image"]) == ("own", SETTINGS.operator_image)
+    assert ray["env"][0] == {"name": "PRICE", "value": "$$(HOME)$$$$"}
+    assert "report-token" not in json.dumps(ray)
+    assert "HOME" not in rayjob["spec"]["entrypoint"]

@@ -2,6 +2,7 @@ import asyncio
 
 from finetune_operator.kinds import JOBS, RAYJOBS, WORKLOADS
 from finetune_operator.runtime.cache import Cache
+from finetune_operator.runtime.metrics import MAX_QUEUES, Metrics
 from finetune_operator.runtime.workqueue import WorkQueue
 
 
@@ -37,7 +38,7 @@ def test_a_listing_drops_what_was_deleted_but_not_what_came_after_it():
     cache = Cache(lambda _: None)
     for uid, version in (("listed", 1), ("deleted", 2), ("newer", 9)):
         cache.put(JOBS, item(uid, version))
-    cache.drop_missing(JOBS, [item("listed", 1)], "5")
+    cache.drop_missing(JOBS, {"listed": 1}, 5)
     assert [job["metadata"]["uid"] for job in cache.all(JOBS)] == ["listed", "newer"]
 
 
@@ -56,3 +57,27 @@ def test_the_queue_hands_a_job_to_one_worker_and_loses_no_request():
         return taken + [await queue.take() for _ in range(3)]
 
     assert asyncio.run(asyncio.wait_for(scenario(), 30)) == list("abcacb")
+
+
+def test_a_change_goes_before_the_routine_looks():
+    async def scenario():
+        queue = WorkQueue()
+        for key in "abc":
+            queue.add(key, urgent=False)
+        queue.add("new")
+        queue.add("c")
+        return [await queue.take() for _ in range(4)], len(queue)
+
+    assert asyncio.run(asyncio.wait_for(scenario(), 30)) == (["new", "c", "a", "b"], 0)
+
+
+def test_queues_past_the_limit_share_one_label():
+    cache = Cache(lambda _: None)
+    for number in range(MAX_QUEUES + 50):
+        cache.put(JOBS, item(str(number), 1) | {"status": {"phase": "Queued", "queue": f"typo-{number}"}})
+    metrics = Metrics(cache)
+    metrics.set_acting(True)
+
+    samples = next(metrics.collect()).samples
+    assert len(samples) == MAX_QUEUES + 1
+    assert (samples[-1].labels["queue"], samples[-1].value) == ("other", 50)

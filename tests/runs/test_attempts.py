@@ -9,7 +9,7 @@ from finetune_workloads.driver import journal as journal_module
 from finetune_workloads.driver.journal import Journal
 from finetune_workloads.driver.outcomes import recorded_report
 from finetune_workloads.notice import Notice
-from finetune_workloads.pod.train import await_predecessor
+from finetune_workloads.pod.turn import await_predecessor
 from finetune_workloads.runs.folder import RunFolder
 from finetune_workloads.storage import place_at
 

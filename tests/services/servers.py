@@ -1,6 +1,8 @@
-"""SeaweedFS for S3 and fake-gcs-server for Cloud Storage. The Makefile puts them on the path."""
+"""Real servers on loopback, such as SeaweedFS for S3. The Makefile puts them on the path."""
 
 import json
+import os
+import signal
 import socket
 import subprocess
 from contextlib import ExitStack, contextmanager
@@ -49,9 +51,9 @@ def seaweed_options(folder, ports, s3_host="127.0.0.1"):
 def running(command, folder):
     with (
         (folder / "server.log").open("w") as log,
-        subprocess.Popen(command, stdout=log, stderr=log, cwd=folder) as server,
+        subprocess.Popen(command, stdout=log, stderr=log, cwd=folder, start_new_session=True) as server,
     ):
         try:
             yield server
         finally:
-            server.kill()
+            os.killpg(server.pid, signal.SIGKILL)

@@ -16,6 +16,7 @@ from finetune_workloads.engine.loop import Loop
 from finetune_workloads.tasks import TASKS
 from tests.engine.runs import (
     ALONE,
+    history_in,
     model_bytes,
     on_ranks,
     plan_for,
@@ -123,10 +124,9 @@ def test_it_learns_in_mixed_precision(home, name):
     changes = merged(
         {"training": {"precision": "bf16", "maxSteps": 24, "validateEverySteps": 6}}, VARIANTS[name]
     )
-    train(plan_for(home, f"{name} bf16", **changes))
+    _, events = train(plan_for(home, f"{name} bf16", **changes))
 
-    lines = map(json.loads, (home / f"{name} bf16/metrics.jsonl").read_text().splitlines())
-    losses = [line["validation"]["loss"] for line in lines if "validation" in line]
+    losses = [point.validation["loss"] for point in history_in(events) if point.validation]
     assert losses[-1] < 0.97 * losses[0]
 
 

@@ -10,6 +10,7 @@ log = logging.getLogger(__name__)
 MAX_LOGGED_BYTES = 50 * 2**20  # a log in a bucket is kept in memory
 _LONGEST_LINE = 16_384
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_RAYS_OWN = re.compile(r"\((PlacementGroupCleaner|SplitCoordinator|TrainController|autoscaler|raylet)\b")
 _EXCEPTION = re.compile(r"[\w.]*(Error|Exception)\b\S*(: |$)")
 
 
@@ -30,7 +31,7 @@ class Output:
                 if text:
                     self.last_lines.append(text)
                 if text and self._position <= MAX_LOGGED_BYTES:
-                    log.info("%s", text)
+                    log.log(logging.DEBUG if _RAYS_OWN.match(text) else logging.INFO, "%s", text)
                 elif before <= MAX_LOGGED_BYTES < self._position:
                     log.warning("The script has printed %d MiB. The rest is left out.", before // 2**20)
 

@@ -1,0 +1,89 @@
+import json
+
+import pytest
+
+from finetune import FineTuneJob
+from tests.client.test_commands import finetune
+from tests.samples import sample_rows, write_csv, write_json_lines
+
+ROWS = sample_rows(60)
+
+
+def init(data, *options):
+    done = finetune("init", data, data.parent / "job.yaml", *options)
+    assert done.exit_code == 0, done.stderr
+    return FineTuneJob.from_file(data.parent / "job.yaml").spec
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "line", "columns"),
+    [
+        ("a.csv", "id,Message,Topic\n", "{number},{text},{label}\n", {"text": "Message", "label": "Topic"}),
+        (
+            "a.csv",
+            "\ufeffExport of May;\r\n\r\ny;1e3\r\n",
+            "{label};{text}, really\r\n",
+            {"text": "1e3", "label": "y"},
+        ),
+        ("a.tsv", "", "src\t{label}\t\t{text}\n", {"text": 4, "label": 2}),
+        (
+            "a.jsonl",
+            "",
+            '{{"intent": "{label}", "utterance": "{text}"}}\n',
+            {"text": "utterance", "label": "intent"},
+        ),
+    ],
+)
+def test_it_names_the_columns_so_that_check_reads_every_row(workspace, name, header, line, columns):
+    lines = (line.format(number=number, text=text, label=label) for number, (text, label) in enumerate(ROWS))
+    (workspace / name).write_text(header + "".join(lines), newline="")
+
+    spec = init(workspace / name, "--model", workspace / "model")
+
+    assert (spec.task, spec.data.columns.to_json()) == ("text-classification", columns)
+    found = json.loads(finetune("check", workspace / "job.yaml", "--json").stdout)
+    assert (sum(found["rows"].values()), set(found["labels"])) == (60, {"fruit", "tool", "bird"})
+
+
+@pytest.mark.parametrize(
+    ("data", "task", "validation"),
+    [
+        ("train.jsonl", "sft", "dev"),
+        ("train.txt", "causal-lm", "dev"),
+        ("train-images", "image-classification", None),
+    ],
+)
+def test_it_tells_the_task(workspace, data, task, validation):
+    spec = init(workspace / data)
+    assert (spec.task, spec.data.train) == (task, data)
+    assert spec.data.validation == (validation and data.replace("train", validation))
+
+
+def test_a_folder_gives_both_splits_and_the_jobs_name(tmp_path):
+    (tmp_path / "My Maths").mkdir()
+    for split in ("train", "test"):
+        write_json_lines(tmp_path / f"My Maths/{split}.jsonl", [{"question": "1+1", "answer": "2"}])
+
+    spec = init(tmp_path / "My Maths")
+
+    assert (spec.data.train, spec.data.validation) == ("My Maths/train.jsonl", "My Maths/test.jsonl")
+    assert spec.data.columns.to_json() == {"prompt": "question", "completion": "answer"}
+    assert FineTuneJob.from_file(tmp_path / "job.yaml").name == "my-maths"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("absent.csv", None), ("a.csv", b""), ("a.csv", b"t,l\n\xe9,a"), ("a.json", b"[1]"), ("a.pdf", b"")],
+)
+def test_data_that_it_cannot_read_gives_one_line(tmp_path, name, content):
+    if content is not None:
+        (tmp_path / name).write_bytes(content)
+    done = finetune("init", tmp_path / name, tmp_path / "job.yaml")
+    assert (done.exit_code, done.stderr.count("\n"), (tmp_path / "job.yaml").exists()) == (2, 1, False)
+
+
+def test_it_overwrites_nothing(tmp_path):
+    write_csv(tmp_path / "a.csv", ROWS)
+    (tmp_path / "job.yaml").write_text("mine")
+    assert finetune("init", tmp_path / "a.csv", tmp_path / "job.yaml").exit_code == 2
+    assert (tmp_path / "job.yaml").read_text() == "mine"
