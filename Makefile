@@ -3,6 +3,7 @@ BIN := .venv/bin
 HARNESS := tests/cluster/harness
 OPERATOR_IMAGE ?= finetune-operator:0.1.0
 WORKLOADS_IMAGE ?= finetune-workloads:0.1.0
+RAY_IMAGE ?= finetune-ray-only:test
 VARIANT ?= gpu
 SERVICES ?= $(HOME)/.cache/finetune-services
 
@@ -43,7 +44,7 @@ test-cluster: install
 	tests/services/install $(SERVICES)
 ifdef TEST_KUBECONFIG
 	KUBECONFIG=$(TEST_KUBECONFIG) $(BIN)/pytest tests/cluster $(PYTEST_ARGS) \
-		--operator-image $(OPERATOR_IMAGE) --workloads-image $(WORKLOADS_IMAGE)
+		--operator-image $(OPERATOR_IMAGE) --workloads-image $(WORKLOADS_IMAGE) --ray-image $(RAY_IMAGE)
 else
 	$(HARNESS)/install
 	$(HARNESS)/build-images

@@ -1,5 +1,6 @@
 """Scripts and manifests for `task: custom`."""
 
+import zipfile
 from pathlib import Path
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -26,14 +27,24 @@ def work():
     print("worker has", json.dumps([beside.WORD, os.environ["PRICE"]]))
 
 print("arguments are", json.dumps(sys.argv[1:]))
+workers = int(os.environ["WORKERS"])
 DataParallelTrainer(
     work,
-    scaling_config=ray.train.ScalingConfig(num_workers=int(os.environ["WORKERS"]), placement_strategy="SPREAD"),
+    scaling_config=ray.train.ScalingConfig(num_workers=workers, placement_strategy="SPREAD"),
     run_config=ray.train.RunConfig(storage_path=tempfile.mkdtemp()),
 ).fit()
 import time; time.sleep(1)  # for Ray to pass the workers' output on
 """
 BESIDE = "WORD = 'beside'"
+
+
+def write_wheel(folder, name, version, files):
+    """`files` are contents by path, with the metadata among them."""
+    info = f"{name}-{version}.dist-info"
+    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+        ours = {f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n", f"{info}/RECORD": ""}
+        for path, content in (files | ours).items():
+            wheel.writestr(path, content)
 
 
 def custom(**fields):

@@ -21,7 +21,7 @@ jobs:
   # These runners have cgroup v2 and Docker, so the suite runs on kind instead of the project's own cluster.
   cluster:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
@@ -42,7 +42,13 @@ jobs:
       - name: Build and load the images
         run: |
           make images VARIANT=cpu
-          kind load docker-image finetune-operator:0.1.0 finetune-workloads:0.1.0
+          docker build --tag finetune-ray-only:test - <tests/cluster/harness/ray-only.Dockerfile
+          kind load docker-image finetune-operator:0.1.0 finetune-workloads:0.1.0 finetune-ray-only:test
+      - name: Install a second API server
+        run: |
+          . tests/cluster/harness/settings
+          micromamba create -q -y -p ~/control-plane -c conda-forge etcd "kubernetes-server=$KUBERNETES"
+          echo ~/control-plane/bin >>"$GITHUB_PATH"
       - name: Test
         run: |
           make test-services

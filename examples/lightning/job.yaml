@@ -5,6 +5,7 @@ metadata:
 spec:
   task: custom
   custom:
-    script: train.py
-    args: [../support-intents/train.csv, ../support-intents/dev.csv, --label, category]
+    source: ..  # holds the data too
+    script: lightning/train.py
+    args: [support-intents/train.csv, support-intents/dev.csv, --label, category]
     pip: [lightning]

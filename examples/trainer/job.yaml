@@ -5,5 +5,6 @@ metadata:
 spec:
   task: custom
   custom:
-    script: train.py
-    args: [../support-intents/train.csv]
+    source: ..  # holds the data too
+    script: trainer/train.py
+    args: [support-intents/train.csv]

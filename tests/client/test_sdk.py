@@ -64,6 +64,14 @@ def test_a_script_goes_with_its_modules_and_nothing_else(workspace):
     assert spec["custom"]["source"].startswith("upload://")
 
 
+@pytest.mark.parametrize("argument", ["train.csv", "--data=train.csv"])
+def test_a_scripts_local_data_is_not_left_behind_without_a_word(workspace, argument):
+    (workspace / "train.py").touch()
+    script = custom(script="train.py", args=["x" * 5000, argument])
+    with pytest.raises(InvalidJob, match=r"cannot see the local file train\.csv\. Set spec\.custom\.source"):
+        with_uploads(FineTuneJob.from_file(write_manifest(workspace, **script)))
+
+
 def test_a_hub_name_stays_and_a_missing_file_is_refused(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     spec = {"task": "sft", "model": {"name": "org/model"}}

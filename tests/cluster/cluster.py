@@ -12,7 +12,13 @@ from tests.waiting import until
 NAMESPACE = "finetune-test"
 OPERATOR_NAMESPACE = "finetune-system"
 CLAIM = "pvc://storage/"
-OPERATOR = f"/api/v1/namespaces/{OPERATOR_NAMESPACE}/services/finetune-operator:http/proxy"
+NEVER_STARTS = {"compute": {"accelerator": "no-such-gpu"}}
+CONFINED = {
+    "allowPrivilegeEscalation": False,
+    "capabilities": {"drop": ["ALL"]},
+    "runAsNonRoot": True,
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
 
 
 def kubectl(*arguments, stdin=None, check=True, namespace=NAMESPACE):
@@ -27,8 +33,31 @@ def get(*arguments, namespace=NAMESPACE):
     return json.loads(kubectl("get", *arguments, "-o", "json", namespace=namespace))
 
 
-def apply(*objects):
-    kubectl("apply", "-f", "-", stdin=yaml.safe_dump_all(objects))
+def apply(*objects, namespace=NAMESPACE):
+    kubectl("apply", "-f", "-", stdin=yaml.safe_dump_all(objects), namespace=namespace)
+
+
+def core_object(kind, name, **fields):
+    return {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, **fields}
+
+
+def replicas():
+    """The operator's pods that are not leaving, the acting one first."""
+    holder = get("lease", "finetune-operator", namespace=OPERATOR_NAMESPACE)["spec"].get("holderIdentity")
+    pods = get("pods", "-l", "app.kubernetes.io/name=finetune-operator", namespace=OPERATOR_NAMESPACE)[
+        "items"
+    ]
+    staying = (pod for pod in pods if "deletionTimestamp" not in pod["metadata"])
+    return sorted(staying, key=lambda pod: f"{pod['status'].get('podIP')}:8080" != holder)
+
+
+def path_to(replica, page):
+    return f"/api/v1/namespaces/{OPERATOR_NAMESPACE}/pods/{replica['metadata']['name']}:8080/proxy/{page}"
+
+
+def operator_log():
+    selector = "--selector=app.kubernetes.io/name=finetune-operator"
+    return kubectl("logs", selector, "--tail=-1", namespace=OPERATOR_NAMESPACE, check=False).stdout
 
 
 def in_shell(*command, stdin=None):
@@ -76,10 +105,11 @@ def submit(name, **changes):
 @dataclass
 class Job:
     name: str
+    namespace: str = NAMESPACE
 
     @property
     def status(self):
-        return get("ftj", self.name).get("status", {})
+        return get("ftj", self.name, namespace=self.namespace).get("status", {})
 
     def until(self, holds, seconds=240):
         def probe():
@@ -111,7 +141,8 @@ class Job:
         kubectl("patch", "ftj", self.name, "--type", "merge", "-p", json.dumps({"spec": spec}))
 
     def children(self, kind, *selectors):
-        return get(kind, "-l", ",".join([f"finetune.dev/job={self.name}", *selectors]))["items"]
+        selector = ",".join([f"finetune.dev/job={self.name}", *selectors])
+        return get(kind, "-l", selector, namespace=self.namespace)["items"]
 
     def pods(self, node_type=None):
         selector = f"ray.io/node-type={node_type}" if node_type else "ray.io/node-type"
@@ -130,3 +161,34 @@ class Job:
         return get(
             "events", "--field-selector", f"involvedObject.kind=FineTuneJob,involvedObject.name={self.name}"
         )["items"]
+
+
+def token_of(role):
+    """For an account that has only that role, in the tests' namespace."""
+    binding = core_object("RoleBinding", role) | {
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
+        "subjects": [{"kind": "ServiceAccount", "name": role, "namespace": NAMESPACE}],
+    }
+    apply(core_object("ServiceAccount", role), binding)
+    return kubectl("create", "token", role).strip()
+
+
+def write_kubeconfig(path, token, cluster=None):
+    """By default for the test cluster."""
+    cluster = (
+        cluster
+        or json.loads(kubectl("config", "view", "--minify", "--flatten", "-o", "json"))["clusters"][0][
+            "cluster"
+        ]
+    )
+    config = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "c", "cluster": cluster}],
+        "users": [{"name": "u", "user": {"token": token}}],
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u", "namespace": NAMESPACE}}],
+        "current-context": "c",
+    }
+    path.write_text(json.dumps(config))
+    return path

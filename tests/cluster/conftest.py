@@ -2,18 +2,15 @@
 
 import pytest
 
-from tests.cluster.cluster import (
-    OPERATOR_NAMESPACE,
-    get,
-    kubectl,
-)
-from tests.cluster.installation import install
+from tests.cluster.cluster import OPERATOR_NAMESPACE, get, kubectl, operator_log
+from tests.cluster.installation import await_operator, install
 from tests.waiting import until
 
 
 def pytest_addoption(parser):
     parser.addoption("--operator-image")
     parser.addoption("--workloads-image")
+    parser.addoption("--ray-image", default="localhost/finetune-ray-only:test")
     parser.addoption("--storage-class", help="a ReadWriteMany class; without it, a folder on the one node")
 
 
@@ -36,11 +33,7 @@ def clean_slate(request):
     yield
     if request.session.testsfailed > failures:
         print(kubectl("get", "ftj", "-o", "yaml"), kubectl("get", "pods,rayjobs,workloads"))
-        print(
-            kubectl(
-                "logs", "deployment/finetune-operator", "--tail=60", namespace=OPERATOR_NAMESPACE, check=False
-            )
-        )
+        print(operator_log()[-6000:])
     kubectl("delete", "ftj", "--all")
     until(lambda: not get("pods,rayjobs", "-l", "finetune.dev/job")["items"], 120, 0.5)
 
@@ -50,11 +43,9 @@ def operator_switch():
     """Turns the operator off and on. It is on again after the test."""
 
     def switch(on):
-        kubectl(
-            "scale", "deployment/finetune-operator", f"--replicas={int(on)}", namespace=OPERATOR_NAMESPACE
-        )
+        kubectl("scale", "deployment/finetune-operator", f"--replicas={2 * on}", namespace=OPERATOR_NAMESPACE)
         if on:
-            kubectl("rollout", "status", "deployment/finetune-operator", namespace=OPERATOR_NAMESPACE)
+            await_operator()
         else:
             kubectl("delete", "pods", "--all", "--grace-period=1", namespace=OPERATOR_NAMESPACE)
 

@@ -1,6 +1,8 @@
 """Installs the chart and a team's namespace, with a claim that holds the given folder's files."""
 
+import json
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.cluster.cluster import (
@@ -9,12 +11,48 @@ from tests.cluster.cluster import (
     apply,
     kubectl,
     kueue_object,
+    path_to,
     queue_objects,
+    replicas,
 )
 from tests.waiting import until
 
 CHART = Path(__file__).parents[2] / "charts/finetune-operator"
 RESTRICTED = "pod-security.kubernetes.io/enforce=restricted"
+
+
+def helm(*arguments, stdin=None):
+    command = ["helm", "--namespace", OPERATOR_NAMESPACE, *map(str, arguments)]
+    done = subprocess.run(command, input=stdin, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def install_chart(values, *options):
+    """Returns Helm's notes once only new replicas are left, and one of them acts."""
+    notes = helm("upgrade", "--install", "finetune", CHART, *options, "--values=-", stdin=json.dumps(values))
+    await_operator()
+    return notes
+
+
+def await_operator():
+    kubectl(
+        "rollout", "status", "deployment/finetune-operator", "--timeout=180s", namespace=OPERATOR_NAMESPACE
+    )
+    until(
+        lambda: kubectl("get", "lease", "finetune-operator", namespace=OPERATOR_NAMESPACE, check=False).stdout
+    )
+    until(lambda: "finetune_acting 1" in kubectl("get", "--raw", path_to(replicas()[0], "metrics")))
+
+
+@contextmanager
+def chart_restored():
+    """Gives the chart's values, and installs it with them again afterwards."""
+    values = json.loads(helm("get", "values", "finetune", "--output=json"))
+    try:
+        yield values
+    finally:
+        install_chart(values)
 
 
 def install(operator_image, workloads_image, samples, storage_class=None):
@@ -27,17 +65,11 @@ def install(operator_image, workloads_image, samples, storage_class=None):
     kubectl("exec", "shell", "--", "chmod", "-R", "a+rwX", "/storage")
 
     values = {
-        "images.operator": operator_image,
-        "images.workloads": workloads_image,
-        "defaults.output": "pvc://storage/runs",
-        "defaults.queue": "one-job",
-        "jobs.reportSeconds": 1,
-        "jobs.checkAfterSeconds": 10,
-        "jobs.maxInspectors": 2,
+        "images": {"operator": operator_image, "workloads": workloads_image},
+        "defaults": {"output": "pvc://storage/runs", "queue": "one-job"},
+        "jobs": {"reportSeconds": 1, "checkAfterSeconds": 10, "maxInspectors": 2},
     }
-    settings = [f"--set={key}={value}" for key, value in values.items()]
-    helm = ["helm", "upgrade", "--install", "finetune", CHART, "-n", OPERATOR_NAMESPACE, "--wait", *settings]
-    subprocess.run(helm, check=True)
+    install_chart(values)
     apply(
         kueue_object("ResourceFlavor", "finetune-test"),
         kueue_object("WorkloadPriorityClass", "finetune-test-high", value=1000),

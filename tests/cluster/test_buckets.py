@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from tests.cluster.cluster import NAMESPACE, apply, in_shell, kubectl, submit
+from tests.cluster.cluster import CONFINED, NAMESPACE, apply, in_shell, kubectl, submit
 from tests.cluster.test_preemption import preempt
 from tests.samples import sample_rows, task_changes, write_csv
 from tests.services.servers import S3_IDENTITIES, S3_KEYS, seaweed_options
@@ -37,12 +37,7 @@ def object_store(workloads_image):
         "env": [{"name": "IDENTITIES", "value": S3_IDENTITIES}],
         "readinessProbe": {"tcpSocket": {"port": PORTS[0]}, "periodSeconds": 1},
         "volumeMounts": [{"name": "storage", "mountPath": "/storage"}],
-        "securityContext": {
-            "allowPrivilegeEscalation": False,
-            "capabilities": {"drop": ["ALL"]},
-            "runAsNonRoot": True,
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
+        "securityContext": CONFINED,
     }
     volumes = [{"name": "storage", "persistentVolumeClaim": {"claimName": "storage"}}]
     named = {"apiVersion": "v1", "metadata": {"name": "s3", "labels": {"app": "s3"}}}
@@ -82,6 +77,28 @@ def test_preempted_it_resumes_from_the_bucket():
     assert "Attempt 1 ends" in log
     assert "Attempt 2 ends" in log
     assert "planted" not in log + json.dumps(status)
+
+
+def test_a_preempted_sweep_ends_as_an_unbroken_one_does():
+    grid = {"training.learningRate": [1e-3, 3e-3], "training.weightDecay": [0.01, 0.02]}
+    job = ON_S3 | {"sweep": {"grid": grid, "metric": "loss"}, "limits": {"retries": 0}}
+    job |= {"training": {"maxSteps": 400, "validateEverySteps": 200}, "checkpoint": {"everySeconds": 0}}
+    victim = submit("swept", **job)
+    midway = victim.until(lambda status: status.get("trials", {}).get("done"))["trials"]
+    preempt(victim)
+    status = victim.until_phase("Succeeded")
+    unbroken = submit("swept-unbroken", **job).until_phase("Succeeded")
+
+    trials, expected = (
+        json.loads(read(f"{s['runFolder']}/result.json"))["trials"] for s in (status, unbroken)
+    )
+    assert trials == expected
+    assert len({trial["metrics"]["loss"] for trial in trials}) == 4
+    assert (midway["total"], midway["best"]["number"]) in [(4, 1), (4, 2)]
+    assert status["trials"] == unbroken["trials"]
+    assert (status["preemptions"], status["retries"], status["stepsRepeated"]) == (1, 0, 0)
+    assert 400 <= status["attempts"][1]["firstStep"] < 1600
+    assert read(f"{status['model']}/model.safetensors") == read(f"{unbroken['model']}/model.safetensors")
 
 
 def test_large_data_is_encoded_on_all_pods_and_keeps_its_order(tmp_path):

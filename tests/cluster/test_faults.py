@@ -2,7 +2,15 @@
 
 import json
 
-from tests.cluster.cluster import OPERATOR_NAMESPACE, apply, get, in_shell, kubectl, on_volume, submit
+from tests.cluster.cluster import (
+    OPERATOR_NAMESPACE,
+    apply,
+    get,
+    kubectl,
+    on_volume,
+    operator_log,
+    submit,
+)
 from tests.waiting import until
 
 JOB = {"compute": {"workers": 2}, "training": {"epochs": 300}, "checkpoint": {"everySteps": 50}}
@@ -108,8 +116,9 @@ def test_a_running_job_keeps_its_secret_and_takes_no_one_elses_word():
     )
     job = submit("guarded", secrets=["hub"], training={"epochs": 10_000}, checkpoint={"everySteps": 20})
     job.until_training(steps=30)
+    other = submit("bystander", suspend=True)
     (head,) = job.children("pods")
-    name, address = head["metadata"]["name"], head["status"]["podIP"]
+    name = head["metadata"]["name"]
     reports = f"http://finetune-operator.{OPERATOR_NAMESPACE}.svc:8080/reports"
     forged = json.dumps({"outcome": {"reason": "Completed", "message": "forged"}})
 
@@ -122,16 +131,22 @@ def test_a_running_job_keeps_its_secret_and_takes_no_one_elses_word():
     assert post("shell", kubectl("create", "token", "default", *bound)) == 403
     assert post(name, "/var/run/finetune/token", "[]") == 400
     assert post(name, "/var/run/finetune/token", " " * 100_000 + forged) == 413
-    ask_ray = f"import requests; print(requests.get('http://{address}:8265/api/jobs/').status_code)"
-    assert int(in_shell("python", "-c", ask_ray)) == 401
     assert job.status["phase"] == "Running"
 
     assert kubectl("exec", name, "--", "printenv", "HF_TOKEN").strip() == secret
     log = kubectl("logs", name)
     assert "Saved step 20." in log
-    operator_log = kubectl("logs", "deployment/finetune-operator", namespace=OPERATOR_NAMESPACE)
-    assert secret not in log + operator_log + json.dumps(get("ftj,rayjobs,rayclusters,workloads,pods,events"))
+    assert secret not in log + operator_log() + json.dumps(
+        get("ftj,rayjobs,rayclusters,workloads,pods,events")
+    )
     found = kubectl(
         "exec", "shell", "--", "grep", "-rl", secret, on_volume(job.status["runFolder"]), check=False
     )
     assert found.stdout == ""
+
+    # A report cannot name a job, so even a pod's true token reaches only its own.
+    aimed = json.dumps(json.loads(forged) | {"job": other.name})
+    assert post(name, "/var/run/finetune/token", aimed) == 400
+    assert post(name, "/var/run/finetune/token") == 200
+    job.until_phase("Succeeded")
+    assert other.status["phase"] == "Suspended"

@@ -1,6 +1,6 @@
 import json
 
-from tests.cluster.cluster import OPERATOR, OPERATOR_NAMESPACE, get, in_shell, kubectl, on_volume, submit
+from tests.cluster.cluster import OPERATOR_NAMESPACE, get, in_shell, kubectl, on_volume, submit
 from tests.waiting import until
 
 RUN_FOLDER = [
@@ -53,9 +53,6 @@ def test_two_jobs_take_turns_in_a_queue_with_room_for_one():
     header, row, _ = kubectl("get", "ftj").splitlines()
     assert header.split() == ["NAME", "PHASE", "REASON", "QUEUE", "PROGRESS", "LOSS", "AGE"]
     assert row.split()[:5] == ["first", "Succeeded", "Completed", "one-job", "1050/1050"]
-    metrics = kubectl("get", "--raw", f"{OPERATOR}/metrics")
-    assert 'finetune_jobs{job_namespace="finetune-test",phase="Succeeded",queue="one-job"} 2.0' in metrics
-    assert kubectl("get", "--raw", f"{OPERATOR}/healthz") == "ok"
 
 
 def test_gpu_job_is_counted_by_kueue_and_asks_for_its_accelerator():

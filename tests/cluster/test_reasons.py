@@ -2,10 +2,8 @@
 
 import json
 
-from tests.cluster.cluster import apply, get, kubectl, kueue_object, queue_objects, submit
+from tests.cluster.cluster import NEVER_STARTS, apply, get, kubectl, kueue_object, queue_objects, submit
 from tests.waiting import until
-
-NEVER_STARTS = {"compute": {"accelerator": "no-such-gpu"}}
 
 
 def test_each_way_of_waiting_has_its_own_reason():

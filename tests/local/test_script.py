@@ -5,7 +5,7 @@ import zipfile
 from tests.client.test_commands import finetune
 from tests.local.command import Run
 from tests.samples import write_manifest
-from tests.scripts import AWKWARD, BESIDE, EXAMPLES, PLAIN, custom
+from tests.scripts import AWKWARD, BESIDE, EXAMPLES, PLAIN, custom, write_wheel
 
 COUNTING = """
 import json, pathlib, sys, tempfile, time
@@ -28,18 +28,10 @@ pathlib.Path(job.run_folder(), "last").write_text(str(step))
 """
 
 
-def write_wheel(path, module, code):
-    with zipfile.ZipFile(path / f"{module}-1-py3-none-any.whl", "w") as wheel:
-        wheel.writestr(f"{module}.py", code)
-        # It needs a package that only the environment around it has.
-        metadata = f"Metadata-Version: 2.1\nName: {module}\nVersion: 1\nRequires-Dist: ray\n"
-        wheel.writestr(f"{module}-1.dist-info/METADATA", metadata)
-        wheel.writestr(f"{module}-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-        wheel.writestr(f"{module}-1.dist-info/RECORD", "")
-
-
 def test_a_plain_script_gets_its_arguments_environment_and_packages_unchanged(tmp_path):
-    write_wheel(tmp_path, "beside", BESIDE)
+    # It needs a package that only the environment around it has.
+    metadata = "Metadata-Version: 2.1\nName: beside\nVersion: 1\nRequires-Dist: ray\n"
+    write_wheel(tmp_path, "beside", 1, {"beside.py": BESIDE, "beside-1.dist-info/METADATA": metadata})
     with zipfile.ZipFile(tmp_path / "code.zip", "w") as archive:
         archive.writestr("project-main/train.py", PLAIN)
     env = {"PRICE": "${HOME} $(id)", "WORKERS": "1", "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path)}

@@ -5,7 +5,7 @@ import os
 import signal
 import socket
 import subprocess
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 S3_KEYS = {"AWS_ACCESS_KEY_ID": "trainer", "AWS_SECRET_ACCESS_KEY": "planted-s3-secret"}
 S3_IDENTITIES = json.dumps(
@@ -50,10 +50,11 @@ def seaweed_options(folder, ports, s3_host="127.0.0.1"):
 @contextmanager
 def running(command, folder):
     with (
-        (folder / "server.log").open("w") as log,
+        (folder / "server.log").open("a") as log,
         subprocess.Popen(command, stdout=log, stderr=log, cwd=folder, start_new_session=True) as server,
     ):
         try:
             yield server
         finally:
-            os.killpg(server.pid, signal.SIGKILL)
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)

@@ -31,6 +31,7 @@ def with_uploads(job: FineTuneJob) -> tuple[Json, dict[str, Path]]:
         and (job.base / custom.script).is_file()
     ):
         script = job.base / custom.script
+        _refuse_local_arguments(custom.args, job.base)
         found["custom.source"] = (
             script.parent,
             "",
@@ -44,6 +45,17 @@ def with_uploads(job: FineTuneJob) -> tuple[Json, dict[str, Path]]:
         section, name = field.split(".")
         spec[section][name] = f"{UPLOAD_SCHEME}{folder}/{pattern}".rstrip("/")
     return spec, uploads
+
+
+def _refuse_local_arguments(arguments: list[str], base: Path) -> None:
+    """Only Python files go with a script, and its arguments are never rewritten."""
+    for argument in arguments:
+        path = argument.rpartition("=")[2]
+        if not path.startswith("/") and not path.endswith(".py") and os.path.isfile(base / path):  # noqa: PTH113 - takes any text
+            raise InvalidJob(
+                f"spec.custom.args: pods cannot see the local file {path}."
+                " Set spec.custom.source to a folder that holds it and the script, which is then uploaded."
+            )
 
 
 def _named(job: FineTuneJob, field: str, location: str) -> tuple[Path, str, list[Path]] | None:

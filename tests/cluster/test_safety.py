@@ -1,0 +1,188 @@
+"""A shared cluster: what one tenant's job, and the operator, cannot do."""
+
+import json
+
+import pytest
+
+from tests.cluster.cluster import (
+    CONFINED,
+    NAMESPACE,
+    NEVER_STARTS,
+    OPERATOR_NAMESPACE,
+    Job,
+    apply,
+    cluster_manifest,
+    core_object,
+    get,
+    kubectl,
+    submit,
+    token_of,
+)
+from tests.waiting import until
+
+NEIGHBOUR = "finetune-test-neighbour"
+ASK_RAY = """
+import sys, urllib.error, urllib.request
+for path, body in [("api/jobs/", None), ("api/jobs/", b'{"entrypoint": "true"}'), ("api/version", None)]:
+    request = urllib.request.Request(f"http://{sys.argv[1]}:8265/{path}", body)
+    if sys.argv[2:]:
+        request.add_header("Authorization", f"Bearer {sys.argv[2]}")
+    try:
+        print(urllib.request.urlopen(request, timeout=10).status)
+    except urllib.error.HTTPError as error:
+        print(error.code)
+    except OSError:
+        print("blocked")
+"""
+
+
+@pytest.fixture
+def neighbour():
+    """Another tenant's namespace."""
+    apply(core_object("Namespace", NEIGHBOUR))
+    until(lambda: kubectl("get", "serviceaccount", "default", namespace=NEIGHBOUR, check=False).stdout)
+    yield NEIGHBOUR
+    kubectl("delete", "ftj,pods", "--all", namespace=NEIGHBOUR)
+
+
+def may(account, verb, resource, *options):
+    answer = kubectl(
+        "auth", "can-i", verb, resource, f"--as=system:serviceaccount:{account}", *options, check=False
+    )
+    return {"yes": True, "no": False}[answer.stdout.split()[0]]
+
+
+def test_ray_refuses_a_pod_of_another_namespace(neighbour, workloads_image):
+    job = submit("private", training={"epochs": 10_000})
+    container = {
+        "name": "c",
+        "image": workloads_image,
+        "command": ["sleep", "600"],
+        "securityContext": CONFINED,
+    }
+    apply(
+        core_object("Pod", "curious", spec={"containers": [container], "terminationGracePeriodSeconds": 1}),
+        namespace=neighbour,
+    )
+    job.until_training()
+    (head,) = job.children("pods")
+    name, ask = head["metadata"]["name"], ["--", "python", "-c", ASK_RAY, head["status"]["podIP"]]
+
+    # Where NetworkPolicies are enforced, the pod does not get as far as being refused.
+    assert kubectl("exec", "curious", *ask, namespace=neighbour).split() in (["401"] * 3, ["blocked"] * 3)
+    assert kubectl("exec", "curious", *ask, "guess", namespace=neighbour).split() in (
+        ["403"] * 3,
+        ["blocked"] * 3,
+    )
+    token = kubectl("exec", name, "--", "printenv", "RAY_AUTH_TOKEN").strip()
+    assert kubectl("exec", name, *ask, token).split() == ["200"] * 3
+
+    (policy,) = job.children("networkpolicies")
+    own, kuberay = policy["spec"]["ingress"]
+    assert policy["spec"]["podSelector"]["matchLabels"].items() <= head["metadata"]["labels"].items()
+    assert own == {"from": [{"podSelector": policy["spec"]["podSelector"]}]}
+    (allowed,) = kuberay["from"][0]["namespaceSelector"]["matchLabels"].values()
+    assert get("deployment", "kuberay-operator", namespace=allowed)
+    assert kubectl("exec", name, "--", "ls", "/var/run/secrets/kubernetes.io", check=False).returncode
+    kubectl("delete", "ftj", job.name)
+    until(lambda: not job.children("networkpolicies"))
+
+
+def test_the_restricted_level_is_enforced_on_the_pods_of_all_these_tests():
+    for namespace in (NAMESPACE, OPERATOR_NAMESPACE):
+        done = kubectl(
+            "run", "unconfined", "--image=any", "--dry-run=server", namespace=namespace, check=False
+        )
+        assert 'violates PodSecurity "restricted' in done.stderr
+
+
+def test_the_operator_has_few_permissions_and_the_users_roles_aggregate():
+    operator = f"{OPERATOR_NAMESPACE}:finetune-operator"
+    for verb in ("get", "list", "watch", "create"):
+        assert not may(operator, verb, "secrets")
+    for part in ("exec", "portforward", "log"):
+        assert not may(operator, "create" if part != "log" else "get", "pods", f"--subresource={part}")
+    assert may(operator, "create", "rayjobs")
+
+    for role in ("view", "edit"):
+        token_of(role)
+    viewer, editor = f"{NAMESPACE}:view", f"{NAMESPACE}:edit"
+    assert (may(viewer, "list", "ftj"), may(viewer, "create", "ftj")) == (True, False)
+    assert (may(editor, "create", "ftj"), may(editor, "create", "ftj", "-n", "default")) == (True, False)
+    assert not may(editor, "update", "ftj", "--subresource=status")
+
+
+def test_a_job_reaches_nothing_outside_its_namespace(neighbour):
+    submit("ours", suspend=True).until_phase("Suspended")
+    apply(
+        cluster_manifest("claiming"),
+        cluster_manifest("resuming", resumeFrom="ours", output="s3://theirs/runs"),
+        namespace=neighbour,
+    )
+
+    Job("claiming", neighbour).until_reason("ClaimNotFound")
+    assert "no FineTuneJob ours" in Job("resuming", neighbour).until_phase("Failed")["message"]
+    for field in ({"secrets": [f"{NAMESPACE}/hub"]}, {"output": f"pvc://../{NAMESPACE}/storage"}):
+        manifest = json.dumps(cluster_manifest("escaping", **field))
+        assert (
+            "is invalid"
+            in kubectl("apply", "-f", "-", stdin=manifest, namespace=neighbour, check=False).stderr
+        )
+
+
+def test_an_override_adds_to_the_pods_but_gains_nothing():
+    refused = {
+        "kueue.x-k8s.io/queue-name is reserved": {"metadata": {"labels": {"kueue.x-k8s.io/queue-name": "x"}}},
+        "spec.hostNetwork may not": {"spec": {"hostNetwork": True}},
+        "hostPath may not": {"spec": {"volumes": [{"name": "root", "hostPath": {"path": "/"}}]}},
+        "securityContext may not": {
+            "spec": {"containers": [{"name": "ray", "securityContext": {"privileged": True}}]}
+        },
+    }
+    jobs = {
+        message: submit(f"grasping-{n}", podTemplate=template)
+        for n, (message, template) in enumerate(refused.items())
+    }
+    for message, job in jobs.items():
+        assert message in job.until_phase("Failed")["message"]
+
+    rooted = submit("rooted", podTemplate={"spec": {"securityContext": {"runAsUser": 0}}}, **NEVER_STARTS)
+    assert "violates PodSecurity" in rooted.until_reason("PodsRefused")["message"]
+    kubectl("delete", "ftj", rooted.name)
+
+    extra = {"name": "ray", "env": [{"name": "EXTRA", "value": "1"}]}
+    job = submit(
+        "modest",
+        podTemplate={"metadata": {"labels": {"cost": "a"}}, "spec": {"containers": [extra]}},
+        **NEVER_STARTS,
+    )
+    (pod,) = until(lambda: job.children("pods", "cost=a"))
+    assert extra["env"][0] in pod["spec"]["containers"][0]["env"]
+
+
+def test_what_only_looks_like_a_jobs_own_is_neither_adopted_nor_deleted():
+    job = submit("cuckoo", queue={"name": "held"})
+    job.until_reason("QueueInactive")
+    (own,) = job.children("rayjobs")
+    name = own["metadata"]["name"]
+    labels = {
+        key: value for key, value in own["metadata"]["labels"].items() if key.startswith("finetune.dev/")
+    }
+    job.patch(suspend=True)
+    job.until_phase("Suspended")
+    kubectl("delete", "rayjob", name)
+    foreign = {key: own[key] for key in ("apiVersion", "kind", "spec")}
+    apply(foreign | {"metadata": {"name": name, "labels": own["metadata"]["labels"]}})
+    container = {"name": "c", "image": "none", "securityContext": CONFINED}
+    pod = core_object("Pod", "lookalike", spec={"containers": [container], "nodeSelector": {"no": "node"}})
+    pod["metadata"]["labels"] = labels | {"finetune.dev/inspects": "files"}
+    apply(pod)
+    try:
+        job.patch(suspend=False)
+        assert "is not this job's" in job.until_reason("RayJobRefused")["message"]
+        kubectl("delete", "ftj", job.name, "--cascade=foreground")
+
+        for left in get(f"rayjob/{name}", "pod/lookalike")["items"]:
+            assert not {"ownerReferences", "deletionTimestamp"} & left["metadata"].keys()
+    finally:
+        kubectl("delete", f"rayjob/{name}", "pod/lookalike", "--ignore-not-found")
