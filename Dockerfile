@@ -54,6 +54,9 @@ RUN if [ -n "$TORCH_INDEX" ]; then \
 COPY --from=wheel /wheel /wheel
 # Without that file in its home, Ray probes the clouds' metadata addresses, whatever the variables say.
 RUN pip install --quiet --no-deps /wheel/*.whl && echo '{}' >ray_bootstrap_config.yaml
+# Or a script's pip packages that need torch would fetch Triton again, at every start.
+RUN if [ "$VARIANT" = cpu ]; then \
+      sed -i '/^Requires-Dist: triton/d' /opt/venv/lib/python*/site-packages/torch-*.dist-info/METADATA; fi
 # GKE mounts the driver at /usr/local/nvidia.
 ENV PATH=$PATH:/usr/local/nvidia/bin \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \

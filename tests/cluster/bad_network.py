@@ -61,13 +61,13 @@ class BadNetwork:
             name: request.headers[name] for name in ("Accept", "Content-Type") if name in request.headers
         }
         headers |= {"Authorization": f"Bearer {TOKEN}", "Accept-Encoding": "identity"}
-        url, body = self._plane.url + request.path_qs, await request.read()
+        url, body = self._plane.url + request.path_qs, await request.read() or None
         async with self._session.request(
             request.method, url, data=body, headers=headers, ssl=self._trust
         ) as answer:
             response = web.StreamResponse(status=answer.status, headers={"Content-Type": answer.content_type})
-            await response.prepare(request)
             with suppress(ConnectionError):
+                await response.prepare(request)
                 async for chunk in answer.content.iter_any():
                     if key not in self._silent:
                         await response.write(chunk)

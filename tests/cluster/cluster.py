@@ -94,7 +94,7 @@ def cluster_manifest(name, **changes):
     """By default a job of a few seconds that fills the queue `one-job`."""
     workers = changes.get("compute", {}).get("workers", 1)
     base = {"compute": {"cpu": f"{1000 // workers}m", "memory": "3Gi"}}
-    return manifest(name, root=CLAIM, **merged(base, changes))
+    return manifest(name, root=CLAIM, **merged(base, changes, keep_none=True))
 
 
 def submit(name, **changes):

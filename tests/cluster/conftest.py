@@ -33,7 +33,7 @@ def clean_slate(request):
     yield
     if request.session.testsfailed > failures:
         print(kubectl("get", "ftj", "-o", "yaml"), kubectl("get", "pods,rayjobs,workloads"))
-        print(operator_log()[-6000:])
+        print(*operator_log().splitlines()[-10:], sep="\n")
     kubectl("delete", "ftj", "--all")
     until(lambda: not get("pods,rayjobs", "-l", "finetune.dev/job")["items"], 120, 0.5)
 

@@ -134,5 +134,5 @@ def answers(session, url):
 def acts(operator):
     return (
         answers(requests, f"{operator.url}/readyz")
-        and "finetune_acting 1" in requests.get(f"{operator.url}/metrics").text
+        and "finetune_acting 1.0" in requests.get(f"{operator.url}/metrics").text
     )

@@ -42,7 +42,7 @@ def await_operator():
     until(
         lambda: kubectl("get", "lease", "finetune-operator", namespace=OPERATOR_NAMESPACE, check=False).stdout
     )
-    until(lambda: "finetune_acting 1" in kubectl("get", "--raw", path_to(replicas()[0], "metrics")))
+    until(lambda: "finetune_acting 1.0" in kubectl("get", "--raw", path_to(replicas()[0], "metrics")))
 
 
 @contextmanager

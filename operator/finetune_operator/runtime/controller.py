@@ -94,7 +94,8 @@ class Controller:
             except Exception as error:
                 self._awaiting_room.pop(uid, None)
                 self.queue.failed(uid)
-                if not (isinstance(error, ApiError) and error.status == 409):  # the cache was a moment behind
+                # After a conflict, or once the job is gone, the cache was only a moment behind.
+                if not (isinstance(error, ApiError) and error.status == 409) and self.cache.get(JOBS, uid):
                     self.metrics.reconcile_errors.inc()
                     log.warning("%s", error, exc_info=not isinstance(error, ApiError), extra={"uid": uid})
             finally:
@@ -144,7 +145,12 @@ class Controller:
         metadata = stored["metadata"]
         body = {"apiVersion": API_VERSION, "kind": KIND} | stored | {"status": after.to_json()}
         path = f"{JOBS.path(metadata['namespace'], metadata['name'])}/status"
-        written = await self._kube.request("PUT", path, body, fieldValidation="Strict")
+        try:
+            written = await self._kube.request("PUT", path, body, fieldValidation="Strict")
+        except ApiError as error:
+            if error.status == 404:
+                self.cache.remove(JOBS, metadata["uid"])
+            raise
         if self.cache.get(JOBS, metadata["uid"]):
             self.cache.put(JOBS, written)
         self.metrics.count(metadata["namespace"], before, after)

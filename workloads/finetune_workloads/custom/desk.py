@@ -87,8 +87,9 @@ class Desk:
         step, total = max(self.progress.step, points[-1].step), total or self.progress.total_steps
         history = self.trackers.points
         for point in points:  # thinned, so that a long job's history stays small
-            last = history[-1].step if history else 0
-            if point.validation or point.step - last >= ceil((total or point.step) / _POINTS):
+            last = next((kept.step for kept in reversed(history) if kept.loss is not None), 0)
+            is_due = point.step - last >= ceil((total or point.step) / _POINTS)
+            if point.validation or (is_due and point.loss is not None):
                 history.append(point)
         self.heard_at = time.monotonic()
         self._pace_from = first_step, first_at = self._pace_from or (step, self.heard_at)
