@@ -44,8 +44,9 @@ jobs:
           make images VARIANT=cpu
           docker build --tag finetune-ray-only:test - <tests/cluster/harness/ray-only.Dockerfile
           kind load docker-image finetune-operator:0.1.0 finetune-workloads:0.1.0 finetune-ray-only:test
-      - name: Install a second API server
+      - name: Install a second API server, and what needs root
         run: |
+          sudo apt-get update -qq && sudo apt-get install -y -qq chromium promtool
           . tests/cluster/harness/settings
           micromamba create -q -y -p ~/control-plane -c conda-forge etcd "kubernetes-server=$KUBERNETES"
           echo ~/control-plane/bin >>"$GITHUB_PATH"

@@ -112,6 +112,8 @@ def _peek(file: Path) -> Columns:
         return _of_grid([list(map(str, row)) for row in sheet.to_python(nrows=_ROWS)])
     with file.open(encoding="utf-8-sig", newline="") as opened:
         text = opened.read(_CHARACTERS)
+    if not text.strip(",;|\t\r\n []"):
+        raise InvalidJob(f"{file} is empty. Check the path.")
     if kind in (".json", ".jsonl", ".ndjson"):
         first = json.JSONDecoder().raw_decode(text.lstrip("[ \t\r\n"))[0]
         lines = text.split("\n")[:-1] if kind != ".json" else []

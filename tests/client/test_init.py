@@ -82,6 +82,11 @@ def test_data_that_it_cannot_read_gives_one_line(tmp_path, name, content):
     assert (done.exit_code, done.stderr.count("\n"), (tmp_path / "job.yaml").exists()) == (2, 1, False)
 
 
+def test_an_empty_file_is_called_that(tmp_path):
+    (tmp_path / "a.csv").write_text(",\n")
+    assert "a.csv is empty" in finetune("init", tmp_path / "a.csv", tmp_path / "job.yaml").stderr
+
+
 def test_it_overwrites_nothing(tmp_path):
     write_csv(tmp_path / "a.csv", ROWS)
     (tmp_path / "job.yaml").write_text("mine")

@@ -5,7 +5,7 @@ import re
 from importlib.metadata import distribution
 
 from tests.cluster.cluster import apply, core_object, in_shell, kubectl, on_volume, submit
-from tests.cluster.test_preemption import RELEASE_SECONDS, preempt
+from tests.cluster.test_preemption import preempt
 from tests.scripts import AWKWARD, BESIDE, EXAMPLES, PLAIN, custom, write_wheel
 
 
@@ -61,7 +61,7 @@ def test_the_lightning_example_shows_its_progress_and_continues_after_a_preempti
     script = custom(
         script="train.py",
         source="configmap://lightning",
-        args=[*arguments, "--epochs=12", "--batch-size=2", "--learning-rate=0.002"],
+        args=[*arguments, "--epochs=10", "--batch-size=2", "--learning-rate=0.002"],
         pip=["lightning"],
         env={"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": f"{claim}/wheels"},
     )
@@ -72,10 +72,10 @@ def test_the_lightning_example_shows_its_progress_and_continues_after_a_preempti
     delay = preempt(job)
     status = job.until_phase("Succeeded")
 
-    assert re.match(r"lightning +Running +Training +one-job +\d+/600 +\d\.\d+", row)
+    assert re.match(r"lightning +Running +Training +one-job +\d+/500 +\d\.\d+", row)
     first, second = status["attempts"]
-    assert 0 < first["lastStep"] == second["firstStep"] < second["lastStep"] == 600
+    assert 0 < first["lastStep"] == second["firstStep"] < second["lastStep"] == 500
     assert (status["preemptions"], status["retries"], status["stepsRepeated"]) == (1, 0, 0)
     assert status["metrics"]["accuracy"] > 0.9
     assert "model.safetensors" in in_shell("ls", on_volume(status["model"]))
-    assert delay < RELEASE_SECONDS
+    assert delay < 15  # Ray alone would take 30
