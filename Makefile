@@ -7,7 +7,7 @@ RAY_IMAGE ?= finetune-ray-only:test
 VARIANT ?= gpu
 SERVICES ?= $(HOME)/.cache/finetune-services
 
-.PHONY: install demo lint format test test-services test-cluster soak generate constraints images
+.PHONY: install demo lint format test test-services test-cluster cluster-parts soak generate constraints images
 
 install: .venv/installed
 
@@ -46,11 +46,14 @@ ifdef TEST_KUBECONFIG
 	KUBECONFIG=$(TEST_KUBECONFIG) $(BIN)/pytest tests/cluster $(PYTEST_ARGS) \
 		--operator-image $(OPERATOR_IMAGE) --workloads-image $(WORKLOADS_IMAGE) --ray-image $(RAY_IMAGE)
 else
-	$(HARNESS)/install
-	$(HARNESS)/build-images
+	$(MAKE) cluster-parts
 	$(HARNESS)/with-cluster $(BIN)/pytest tests/cluster $(PYTEST_ARGS) \
 		--operator-image localhost/finetune-operator:test --workloads-image localhost/finetune-workloads:test
 endif
+
+cluster-parts:
+	$(HARNESS)/install
+	$(HARNESS)/build-images
 
 soak: install
 	SOAK_KILLS=100 $(BIN)/pytest tests/local/test_soak.py --timeout 0 -s

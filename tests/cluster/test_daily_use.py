@@ -14,7 +14,7 @@ import pytest
 import yaml
 from nbclient import NotebookClient
 
-from finetune import Client, FineTuneJob, JobNotFound, WaitTimeout
+from finetune import Client, FineTuneJob, InvalidJob, JobNotFound, WaitTimeout
 from tests.cluster.cluster import NAMESPACE, NEVER_STARTS, Job, kubectl, submit, token_of, write_kubeconfig
 from tests.manual import block_with
 from tests.samples import TOPICS, merged
@@ -57,7 +57,7 @@ def test_the_readmes_way_from_a_csv_to_a_prediction(user, workspace):
 
     (workspace / "train.csv").rename(workspace / "tickets.csv")
     readme("init")
-    tiny = {"model": {"name": "./model"}, "training": {"epochs": 400}, "compute": {"cpu": 1, "memory": "3Gi"}}
+    tiny = {"model": {"name": "./model"}, "training": {"epochs": 250}, "compute": {"cpu": 1, "memory": "3Gi"}}
     manifest = workspace / "job.yaml"
     manifest.write_text(yaml.safe_dump(merged(yaml.safe_load(manifest.read_text()), {"spec": tiny})))
     readme("submit")
@@ -111,13 +111,6 @@ def test_no_permission_and_no_such_job_are_each_one_line(user, workspace, tmp_pa
     assert "you may not create finetunejobs" in user("finetune", "doctor", "--kubeconfig", viewer, code=1)
 
 
-def test_a_failed_job_makes_wait_fail_and_has_a_report(user, workspace):
-    submit("diverged", training={"learningRate": 1e30})
-    assert "stopped being finite" in user("finetune", "wait", "diverged", code=1)
-    user("finetune", "report", "diverged")
-    assert "stopped being finite" in (workspace / "diverged-report.html").read_text()
-
-
 def test_the_sdk_logs_in_with_a_token_and_never_mistakes_a_namesake(tmp_path):
     cluster = json.loads(write_kubeconfig(tmp_path / "kubeconfig", "").read_text())["clusters"][0]["cluster"]
     (tmp_path / "ca.crt").write_bytes(base64.b64decode(cluster["certificate-authority-data"]))
@@ -128,6 +121,8 @@ def test_the_sdk_logs_in_with_a_token_and_never_mistakes_a_namesake(tmp_path):
     first = client.submit(FineTuneJob.of("twice", **spec))
     with pytest.raises(WaitTimeout, match=r"Clear spec\.suspend"):
         client.wait(first, timeout=2)
+    with pytest.raises(InvalidJob, match=r"^spec\.training: cannot change once the job is created"):
+        client.submit(FineTuneJob.of("twice", training={"epochs": 9}, **spec))
     kubectl("delete", "ftj", "twice")
     client.submit(FineTuneJob.of("twice", **spec))
 

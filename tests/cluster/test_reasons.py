@@ -2,6 +2,7 @@
 
 import json
 
+from tests.client.test_commands import finetune
 from tests.cluster.cluster import NEVER_STARTS, apply, get, kubectl, kueue_object, queue_objects, submit
 from tests.waiting import until
 
@@ -139,7 +140,7 @@ def test_a_typo_fails_a_waiting_job_before_it_takes_any_quota():
     good.until_no_pods()
 
 
-def test_an_error_that_would_recur_fails_at_once_and_keeps_its_log():
+def test_an_error_that_would_recur_fails_at_once_and_keeps_its_log_and_report():
     job = submit("diverging", training={"learningRate": 1e30})
     status = job.until_phase("Failed")
 
@@ -147,6 +148,9 @@ def test_an_error_that_would_recur_fails_at_once_and_keeps_its_log():
     job.until_no_pods()
     assert status["log"].endswith("/log.txt")
     assert "LossNotFinite" in job.read("log.txt")
+    assert "stopped being finite" in job.read("report.html")
+    waited = finetune("wait", job.name, "-n", job.namespace)
+    assert (waited.exit_code, "stopped being finite" in waited.stderr) == (1, True)
     assert [event["type"] for event in job.events() if event["reason"] == "LossNotFinite"] == ["Warning"]
 
 

@@ -1,9 +1,12 @@
 import asyncio
 
+from finetune_api.pod import Outcome, Report
 from finetune_operator.kinds import JOBS, RAYJOBS, WORKLOADS
 from finetune_operator.runtime.cache import Cache
+from finetune_operator.runtime.controller import Controller
 from finetune_operator.runtime.metrics import MAX_QUEUES, Metrics
 from finetune_operator.runtime.workqueue import WorkQueue
+from finetune_operator.settings import Settings
 
 
 def item(uid, version, namespace="team", labels=None):
@@ -81,3 +84,23 @@ def test_queues_past_the_limit_share_one_label():
     samples = next(metrics.collect()).samples
     assert len(samples) == MAX_QUEUES + 1
     assert (samples[-1].labels["queue"], samples[-1].value) == ("other", 50)
+
+
+def test_progress_waits_for_its_turn_whatever_else_changes_and_an_outcome_does_not():
+    async def scenario():
+        controller, seen = Controller(None, Settings(report_seconds=0.3)), []
+        ended = Report(retries=4, outcome=Outcome(reason="Completed", message=""))
+        for report, pause in [
+            (Report(retries=1), 0),
+            (Report(retries=2), 0),
+            (Report(retries=3), 0.4),
+            (ended, 0),
+            (Report(), 0.4),
+        ]:
+            controller.take_report("job", report)
+            await asyncio.sleep(pause)
+            await asyncio.sleep(0)
+            seen.append(controller._observer.reports["job"].retries)
+        return seen
+
+    assert asyncio.run(scenario()) == [1, 1, 3, 4, 4]

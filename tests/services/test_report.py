@@ -44,7 +44,7 @@ def test_a_preempted_classifiers_report(workspace, tmp_path):
 
     titles = re.findall(r'class="gtitle".*?>([^<]+)<', page)
     assert titles[:3] == ["Training loss", "Validation loss", "Validation accuracy"]
-    assert page.count(">preempted</text>") == len(titles) == 5
+    assert page.count(">paused</text>") == len(titles) == 5
     assert "<title>run</title>" in page
     assert "<img" not in page
     mistakes = page.partition('id="mistakes"')[2]

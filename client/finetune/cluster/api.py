@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -102,18 +103,18 @@ class Api:
 
     def port_forward(self, pod_path: str, port: int) -> Any:
         """A socket."""
-        from kubernetes import client
         from kubernetes.stream import ws_client
+        from websocket import WebSocketException
 
-        url = f"{self.server}{pod_path}/portforward?ports={port}"
+        from finetune.cluster.tunnel import Tunnel
+
+        url = ws_client.get_websocket_url(f"{self.server}{pod_path}/portforward?ports={port}")
         try:
-            return ws_client.portforward_call(
-                self._client.configuration, "GET", url, headers=self._login()
-            ).socket(port)
-        except client.ApiException as error:
-            if "403 Forbidden" in str(error.reason):
+            return Tunnel(ws_client.create_websocket(self._client.configuration, url, self._login()))
+        except (WebSocketException, OSError) as error:
+            if getattr(error, "status_code", None) == 403:
                 raise _denied("a port-forward to the job's pod is forbidden") from None
-            raise ConnectionError(one_line(str(error.reason))) from None
+            raise ConnectionError(one_line(str(error))) from None
 
     def _login(self) -> dict[str, str]:
         token = self._client.configuration.auth_settings().get("BearerToken", {}).get("value")
@@ -151,6 +152,8 @@ class Api:
             return _denied(text)
         if status == 429 or status >= 500:
             return ClusterUnreachable(f"The cluster at {self.server} answers {status}: {text}")
+        if status == 422:
+            text = re.sub(r'^\S+ "[^"]*" is invalid: \[?|Invalid value: "object": |\]$', "", text)
         return {404: Absent, 409: Conflict}.get(status, InvalidJob)(text)
 
 

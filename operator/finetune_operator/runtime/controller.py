@@ -40,6 +40,7 @@ class Controller:
         self._observer = Observer(self.cache, kube, settings, self._positions)
         self._acting = False
         self._awaiting_room: dict[str, None] = {}
+        self._held_reports: dict[str, Report] = {}
         self._next_report_at: dict[str, float] = {}
 
     async def act(self) -> None:
@@ -66,14 +67,23 @@ class Controller:
         """However often a job reports its progress, that costs one write in `report_seconds`."""
         known = self._observer.reports.get(job_uid)
         if known and known.outcome:  # an earlier report may arrive after the last
-            return
-        self._observer.reports[job_uid] = report
-        clock, due = time.monotonic(), self._next_report_at.get(job_uid, 0)
+            return None
+        is_planned, self._held_reports[job_uid] = job_uid in self._held_reports, report
         if report.outcome:
+            return self._release_report(job_uid)
+        if report.attempts and report.attempts[-1].end_time:  # the look that follows the pods' end needs it
+            self._observer.reports[job_uid] = report
+        if not is_planned:
+            delay = self._next_report_at.get(job_uid, 0) - time.monotonic()
+            asyncio.get_running_loop().call_later(delay, self._release_report, job_uid)
+        return None
+
+    def _release_report(self, job_uid: str) -> None:
+        """Until now it was held back, or any other look at the job would have written it."""
+        if report := self._held_reports.pop(job_uid, None):
+            self._observer.reports[job_uid] = report
+            self._next_report_at[job_uid] = time.monotonic() + self._settings.report_seconds
             self._changed(job_uid)
-        elif due - self._settings.report_seconds <= clock:  # otherwise a look is planned already
-            self._next_report_at[job_uid] = max(clock, due) + self._settings.report_seconds
-            asyncio.get_running_loop().call_later(due - clock, self._changed, job_uid)
 
     def _changed(self, uid: str) -> None:
         if self._acting:
@@ -130,6 +140,7 @@ class Controller:
     def _forget(self, uid: str) -> None:
         self._observer.forget(uid)
         self._awaiting_room.pop(uid, None)
+        self._held_reports.pop(uid, None)
         self._next_report_at.pop(uid, None)
 
     async def _refuse(self, stored: Json, error: JobError) -> None:

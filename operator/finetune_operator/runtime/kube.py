@@ -32,7 +32,8 @@ class Kube:
 
     @classmethod
     async def log_in(cls) -> Self:
-        configuration = client.Configuration()
+        # Otherwise each request looks for a proxy and a .netrc, in threads: a quarter of all CPU time.
+        configuration = client.Configuration(client_session_kwargs={"trust_env": False})
         if "KUBERNETES_SERVICE_HOST" in os.environ:
             config.load_incluster_config(configuration)
         else:

@@ -84,6 +84,7 @@ class Watches:
     async def _run_kopf(self) -> None:
         registry, settings = kopf.OperatorRegistry(), kopf.OperatorSettings()
         settings.posting.enabled = False
+        settings.persistence.diffbase_storage = _NoDiffs()
         settings.process.ultimate_exiting_timeout = None  # it would kill the process after a restart
         settings.watching.chunk_size = 250
         settings.watching.inactivity_timeout = self._settings.silence_seconds
@@ -114,6 +115,13 @@ class Watches:
             ends = await asyncio.gather(*tasks, return_exceptions=True)
         if failure := next((end for end in ends if isinstance(end, Exception)), None):
             raise failure
+
+
+class _NoDiffs(kopf.AnnotationsDiffBaseStorage):
+    """kopf would copy every object several times, for a difference that no handler here asks for."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
 
 
 def _feed(cache: Cache, kind: Kind, registry: kopf.OperatorRegistry) -> None:

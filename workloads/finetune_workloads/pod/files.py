@@ -27,7 +27,7 @@ def routes_for(folder: RunFolder) -> dict[str, Route]:
         return [file.address.removeprefix(f"{root}/") for file in root.files()]
 
     def upload(request: Request) -> None:
-        """In parts, since the client's port-forward would buffer all of a file."""
+        """In parts, so that a dropped connection costs only one."""
         staged = Path(tempfile.gettempdir(), hashlib.sha256(request.name.encode()).hexdigest())
         with staged.open("r+b" if (start := int(request.query["start"])) else "wb") as file:
             file.seek(start)

@@ -50,7 +50,7 @@ def _mark(attempt: Attempt) -> Json | None:
     if attempt.last_step is None or not (evicted or attempt.reason in RETRYABLE):
         return None
     colour = "#ca8a04" if evicted else "#dc2626"
-    text = {"text": "preempted" if evicted else "fault", "font": {"size": 11, "color": colour}}
+    text = {"text": "paused" if evicted else "fault", "font": {"size": 11, "color": colour}}
     return {
         "type": "line",
         "x0": attempt.last_step,
