@@ -4,6 +4,7 @@ import asyncio
 import base64
 import ssl
 import tempfile
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
@@ -13,9 +14,13 @@ import aiohttp
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from finetune_api.base import now
+from finetune_operator.kinds import WORKLOADS
 from tests.cluster.control_plane import ControlPlane
 
 CONNECTIONS = 16
+NO_CHECKS = {"checkAfterSeconds": 1_000_000}
+"""Checking the inputs of waiting jobs would write each one's status once more, over hours."""
 
 
 @contextmanager
@@ -57,12 +62,37 @@ async def for_each(items: Iterable[Any], work: Callable[[Any], Awaitable[Any]]) 
     await asyncio.gather(*(worker() for _ in range(CONNECTIONS)))
 
 
-def total(metrics: str, name: str, **labels: tuple[str, ...]) -> float:
-    lines = "".join(line for line in metrics.splitlines(keepends=True) if line.startswith(name))
-    samples = (sample for family in text_string_to_metric_families(lines) for sample in family.samples)
-    return sum(s.value for s in samples if all(s.labels[key] in wanted for key, wanted in labels.items()))
+def workload_for(rayjob: Any) -> Any:
+    """What Kueue would create."""
+    name, uid = rayjob["metadata"]["name"], rayjob["metadata"]["uid"]
+    owner = {"apiVersion": "ray.io/v1", "kind": "RayJob", "name": name, "uid": uid, "controller": True}
+    template = rayjob["spec"]["rayClusterSpec"]["headGroupSpec"]["template"]
+    return {
+        "apiVersion": "kueue.x-k8s.io/v1beta2",
+        "kind": "Workload",
+        "metadata": {"name": name, "labels": {WORKLOADS.owner_label: uid}, "ownerReferences": [owner]},
+        "spec": {"queueName": "default", "podSets": [{"name": "head", "template": template}]},
+    }
+
+
+def with_condition(kind: str, status: str, reason: str, message: str = "") -> Any:
+    condition = {"type": kind, "status": status, "reason": reason, "message": message}
+    return {"conditions": [condition | {"lastTransitionTime": now().isoformat()}]}
 
 
 def writes(metrics: str, *resources: str) -> int:
+    lines = (line for line in metrics.splitlines(keepends=True) if line.startswith("apiserver_request_total"))
+    samples = (
+        sample for family in text_string_to_metric_families("".join(lines)) for sample in family.samples
+    )
     verbs = ("POST", "PUT", "PATCH", "APPLY", "DELETE")
-    return int(total(metrics, "apiserver_request_total", resource=resources, verb=verbs))
+    return int(
+        sum(s.value for s in samples if s.labels["resource"] in resources and s.labels["verb"] in verbs)
+    )
+
+
+def until_quiet(count_writes: Callable[[], int]) -> int:
+    count = None
+    while count != (count := count_writes()):
+        time.sleep(12)
+    return count

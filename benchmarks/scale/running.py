@@ -10,7 +10,15 @@ from typing import Any
 import aiohttp
 import psutil
 
-from benchmarks.scale.load import connected, for_each, fresh_plane, write, writes
+from benchmarks.scale.load import (
+    connected,
+    for_each,
+    fresh_plane,
+    with_condition,
+    workload_for,
+    write,
+    writes,
+)
 from finetune_api.base import now
 from finetune_operator.kinds import JOBS, PODS, RAYJOBS, WORKLOADS
 from finetune_operator.render.pod import REPORT_AUDIENCE
@@ -87,22 +95,8 @@ async def _measure(plane: ControlPlane, operator: Any, jobs: int) -> None:
 
 
 async def _admit(session: aiohttp.ClientSession, rayjob: Any, tokens: dict[str, str]) -> None:
-    name, uid, labels = (rayjob["metadata"][key] for key in ("name", "uid", "labels"))
-    owner = {"apiVersion": "ray.io/v1", "kind": "RayJob", "name": name, "uid": uid, "controller": True}
-    template = rayjob["spec"]["rayClusterSpec"]["headGroupSpec"]["template"]
-    workload = {
-        "apiVersion": "kueue.x-k8s.io/v1beta2",
-        "kind": "Workload",
-        "metadata": {"name": name, "labels": {WORKLOADS.owner_label: uid}, "ownerReferences": [owner]},
-        "spec": {"queueName": "default", "podSets": [{"name": "head", "template": template}]},
-    }
-    admitted = {
-        "type": "Admitted",
-        "status": "True",
-        "reason": "Admitted",
-        "message": "",
-        "lastTransitionTime": now().isoformat(),
-    }
+    name, labels, workload = rayjob["metadata"]["name"], rayjob["metadata"]["labels"], workload_for(rayjob)
+    template = workload["spec"]["podSets"][0]["template"]
     await write(session, "POST", WORKLOADS.path(NAMESPACE), workload)
     head = {
         "metadata": {"name": name, "labels": labels | {"ray.io/node-type": "head"}},
@@ -110,7 +104,7 @@ async def _admit(session: aiohttp.ClientSession, rayjob: Any, tokens: dict[str, 
     }
     pod = await write(session, "POST", PODS.path(NAMESPACE), head)
     statuses = {
-        WORKLOADS: {"conditions": [admitted]},
+        WORKLOADS: with_condition("Admitted", "True", "Admitted"),
         RAYJOBS: {"jobDeploymentStatus": "Running", "jobStatus": "RUNNING"},
         PODS: {"phase": "Running"},
     }

@@ -17,7 +17,7 @@ from nbclient import NotebookClient
 from finetune import Client, FineTuneJob, InvalidJob, JobNotFound, WaitTimeout
 from tests.cluster.cluster import NAMESPACE, NEVER_STARTS, Job, kubectl, submit, token_of, write_kubeconfig
 from tests.manual import block_with
-from tests.samples import TOPICS, merged
+from tests.samples import TOPICS, merged, write_manifest
 from tests.scripts import EXAMPLES
 from tests.waiting import until
 
@@ -129,6 +129,12 @@ def test_the_sdk_logs_in_with_a_token_and_never_mistakes_a_namesake(tmp_path):
     with pytest.raises(JobNotFound, match="another job has its name"):
         client.delete(first)
     assert [job.name for job in client.list()] == ["twice"]
+
+
+def test_the_manuals_python(user, workspace):
+    write_manifest(workspace, compute={"cpu": 1, "memory": "3Gi"})
+    assert "'accuracy'" in user("python", "-c", block_with("Client()", "docs/commands.md", "python"))
+    assert (workspace / "sample-model/model.safetensors").exists()
 
 
 def test_the_example_notebook(user, workspace):

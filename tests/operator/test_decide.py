@@ -87,6 +87,16 @@ CASES = {
     "no Kueue": (queued(workload=None, kueue_installed=False), "Queued KueueNotInstalled", []),
     "Kueue is slow": (queued(workload=None), "Queued Submitted", []),
     "Kueue ignores it": (queued(workload=None, rayjob=rayjob(age=61)), "Queued KueueNotInstalled", []),
+    "Kueue is busy with older jobs": (
+        queued(workload=None, rayjob=rayjob(age=600), last_taken=(ago(700).isoformat(), ago(1).isoformat())),
+        "Queued Submitted",
+        [],
+    ),
+    "Kueue has passed it over": (
+        queued(workload=None, rayjob=rayjob(age=600), last_taken=(ago(2).isoformat(), ago(1).isoformat())),
+        "Queued KueueNotInstalled",
+        [],
+    ),
     "no priority": (queued(workload=None, priority_exists=False), "Queued PriorityNotFound", []),
     "no queue": (queued(workload=pending("LocalQueue a doesn't exist")), "Queued QueueNotFound", []),
     "held queue": (queued(workload=pending("ClusterQueue a is inactive")), "Queued QueueInactive", []),

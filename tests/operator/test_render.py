@@ -14,6 +14,7 @@ from finetune_operator.render.names import child_name, job_labels
 from finetune_operator.render.pod import assignment_for
 from finetune_operator.render.rayjob import render_rayjob
 from tests.operator.builders import SETTINGS, job
+from tests.scripts import custom
 
 
 def render(of):
@@ -181,16 +182,29 @@ def test_a_template_cannot_reach_the_node_or_leave_the_queue(template):
 
 
 def test_a_script_gets_no_token_and_its_text_is_not_expanded():
-    custom = {
+    script = {
         "script": "a.py",
         "source": "configmap://code",
         "args": ["$(HOME)"],
         "env": {"PRICE": "$(HOME)$$"},
     }
-    rayjob = render(job(task="custom", custom=custom, image="own", model=None, data=None, training=None))
+    rayjob = render(job(task="custom", custom=script, image="own", model=None, data=None, training=None))
 
     (ray,), (steward,) = head_of(rayjob)["containers"], head_of(rayjob)["initContainers"]
     assert (ray["image"], steward["image"]) == ("own", SETTINGS.operator_image)
     assert ray["env"][0] == {"name": "PRICE", "value": "$$(HOME)$$$$"}
     assert "report-token" not in json.dumps(ray)
     assert "HOME" not in rayjob["spec"]["entrypoint"]
+
+
+def test_a_scripts_head_and_workers_ask_for_the_same_so_kueue_can_provision_them_as_one():
+    rayjob = render(job(**custom(script="a.py"), compute={"workers": 2, "accelerator": "nvidia-l4"}))
+
+    def asked(pod):
+        requests = [
+            [c["resources"]["requests"] for c in pod[kind]] for kind in ("containers", "initContainers")
+        ]
+        return requests, pod["nodeSelector"], pod["tolerations"]
+
+    (workers,) = rayjob["spec"]["rayClusterSpec"]["workerGroupSpecs"]
+    assert asked(workers["template"]["spec"]) == asked(head_of(rayjob))

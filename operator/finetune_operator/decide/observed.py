@@ -35,6 +35,8 @@ class Observed:
     priority_exists: bool = True
     kuberay_installed: bool = True
     kueue_installed: bool = True
+    last_taken: tuple[str, str] | None = None
+    """Of all RayJobs that have a Workload, when the youngest was created, and when its Workload was."""
     room_for_inspector: bool = True
     room_for_files_pod: bool = True
 

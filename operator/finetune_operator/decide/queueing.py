@@ -79,7 +79,10 @@ def _why_queued(observed: Observed) -> Verdict:
         message = f"There is no WorkloadPriorityClass {priority}. Change spec.queue.priority."
         return _queued(Reason.PRIORITY_NOT_FOUND, message, recheck_seconds=5)
     if observed.workload is None:
-        age = observed.seconds_since(dig(observed.rayjob, "metadata", "creationTimestamp"))
+        created = dig(observed.rayjob, "metadata", "creationTimestamp")
+        age = observed.seconds_since(created)
+        if observed.last_taken and observed.last_taken[0] <= created:  # Kueue may be busy with older ones
+            age = min(age, observed.seconds_since(observed.last_taken[1]))
         if age < _KUEUE_PATIENCE_SECONDS:
             return _queued(
                 Reason.SUBMITTED, "Waiting for Kueue to take the job.", _KUEUE_PATIENCE_SECONDS - age

@@ -5,9 +5,9 @@ import math
 from finetune_api.base import Json
 from finetune_api.job import FineTuneJob
 from finetune_api.pod import BUSY_FILE, NOTICE_FOLDER, POD_LOG, SCRIPT_FOLDER, STOP_FILE, Assignment
-from finetune_api.spec import Compute
+from finetune_api.spec import Compute, Spec
 from finetune_operator.render.names import child_metadata, child_name, queue_labels
-from finetune_operator.render.overrides import RAY_CONTAINER, STEWARD_CONTAINER, access_part, merged
+from finetune_operator.render.overrides import CONFINED, RAY_CONTAINER, STEWARD_CONTAINER, access_part, merged
 from finetune_operator.render.pod import assigned, container, overrides_of, pod_template
 from finetune_operator.settings import Settings
 
@@ -23,6 +23,7 @@ _NODE_LIFETIMES = (600, 604_800)  # what GKE's queued provisioning takes
 _SPARE_RESTARTS = 50
 _HOLD_UNTIL_SAVED = f"touch {NOTICE_FOLDER}/{STOP_FILE} && flock {NOTICE_FOLDER}/{BUSY_FILE} true"
 _NOTICE_MOUNT = {"name": "notice", "mountPath": NOTICE_FOLDER}
+_STEWARDS_RESOURCES = {"requests": {"cpu": "0", "memory": "0"}, "limits": {"memory": "2Gi"}}
 _SCRIPT_MOUNT = {"name": "script", "mountPath": SCRIPT_FOLDER}
 
 
@@ -77,8 +78,10 @@ def _group(job: FineTuneJob, assignment: Assignment, settings: Settings, is_head
         "shareProcessNamespace": True,
     }
     parts = [{"spec": own}, _placement(spec.compute, settings)]
-    if spec.custom and is_head:
-        parts.append(_steward(assignment, settings, overrides))
+    if spec.custom:
+        parts.append(
+            _steward(assignment, settings, overrides) if is_head else _in_place_of_steward(spec, settings)
+        )
     template = pod_template(job, assignment, settings)
     for part in (*parts, *overrides):
         template = merged(template, part)
@@ -133,7 +136,7 @@ def _steward(assignment: Assignment, settings: Settings, overrides: list[Json]) 
         "command": ["python", "-m", "finetune_workloads.pod.steward"],
         "env": [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
         "volumeMounts": [_NOTICE_MOUNT, _SCRIPT_MOUNT],
-        "resources": {"requests": {"cpu": "0", "memory": "0"}, "limits": {"memory": "2Gi"}},
+        "resources": _STEWARDS_RESOURCES,
         "startupProbe": {
             "exec": {"command": ["test", "-e", LAUNCHER]},
             "periodSeconds": 1,
@@ -151,6 +154,19 @@ def _steward(assignment: Assignment, settings: Settings, overrides: list[Json]) 
             "volumes": [{"name": "script", "emptyDir": {}}],
         }
     }
+
+
+def _in_place_of_steward(spec: Spec, settings: Settings) -> Json:
+    """GKE provisions one set of pods, and Kueue merges two only if their init containers ask alike."""
+    idle = {
+        "name": STEWARD_CONTAINER,
+        "image": spec.image or settings.image,
+        "imagePullPolicy": settings.image_pull_policy,
+        "command": ["true"],
+        "resources": _STEWARDS_RESOURCES,
+        "securityContext": CONFINED,
+    }
+    return {"spec": {"initContainers": [idle]}}
 
 
 def _placement(compute: Compute, settings: Settings) -> Json:

@@ -31,6 +31,7 @@ class Cache:
         self._owned: dict[tuple[Kind, str | None], list[str]] = defaultdict(list)
         self.installed: set[Kind] = set()
         self.inspectors: dict[str, Json] = {}
+        self.last_taken: tuple[str, str] | None = None
 
     def get(self, kind: Kind, uid: str) -> Json | None:
         return self._objects[kind].get(uid)
@@ -59,6 +60,9 @@ class Cache:
             self._owned[kind, _owner_uid(kind, item)].append(uid)
         if kind == PODS and INSPECTS_LABEL in item["metadata"]["labels"]:
             self.inspectors[uid] = item
+        if kind == WORKLOADS and (rayjob := self.get(RAYJOBS, _owner_uid(kind, item) or "")):
+            taken = rayjob["metadata"]["creationTimestamp"], item["metadata"]["creationTimestamp"]
+            self.last_taken = max(taken, self.last_taken or taken)
         self._announce(kind, item)
 
     def remove(self, kind: Kind, uid: str) -> None:

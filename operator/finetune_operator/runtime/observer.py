@@ -59,6 +59,7 @@ class Observer:
             priority_exists=not priority
             or any(p["metadata"]["name"] == priority for p in cache.all(PRIORITIES)),
             kuberay_installed=RAYJOBS in cache.installed,
+            last_taken=cache.last_taken,
             kueue_installed=WORKLOADS in cache.installed,
         )
         claims = {}
