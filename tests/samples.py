@@ -176,3 +176,9 @@ def manifest(name="sample", root="", **changes):
 def write_manifest(folder, file="job.yaml", **changes):
     (folder / file).write_text(yaml.safe_dump(manifest(**changes)))
     return folder / file
+
+
+RUN_FOLDER = [
+    *("attempts", "checkpoints", "encoded", "findings.json", "log.txt"),
+    *("metrics.jsonl", "model", "report.html", "result.json", "tensorboard"),
+]

@@ -1,6 +1,7 @@
 """The operator's process. Every replica watches, so that one which takes over has nothing to load."""
 
 import asyncio
+import gc
 import logging
 import os
 
@@ -26,14 +27,13 @@ async def run() -> None:
     await runner.setup()
     await web.TCPSite(runner, host, settings.port).start()
 
-    async def lead() -> None:
-        await watches.filled.wait()
-        await lease.lead(controller.act)
-
     try:
         # Should any of these crash, so does the process, and Kubernetes starts it again.
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(watches.check()), group.create_task(lead())]
+            tasks = [
+                group.create_task(watches.check()),
+                group.create_task(lease.lead(controller.act, watches.filled)),
+            ]
             await watches.watch()
             for task in tasks:
                 task.cancel()
@@ -56,4 +56,5 @@ def log_as_json() -> None:
 
 if __name__ == "__main__":
     log_as_json()
+    gc.set_threshold(50_000)  # at the default, parsing a listing mostly looks for garbage in the cache
     asyncio.run(run())

@@ -1,20 +1,9 @@
 import json
 
 from tests.cluster.cluster import OPERATOR_NAMESPACE, get, in_shell, kubectl, on_volume, submit
+from tests.samples import RUN_FOLDER
 from tests.waiting import until
 
-RUN_FOLDER = [
-    "attempts",
-    "checkpoints",
-    "encoded",
-    "findings.json",
-    "log.txt",
-    "metrics.jsonl",
-    "model",
-    "report.html",
-    "result.json",
-    "tensorboard",
-]
 PREDICT = """
 import json, sys, transformers
 classify = transformers.pipeline("text-classification", model=sys.argv[1])

@@ -12,7 +12,7 @@ import pytest
 
 from tests.client.test_commands import files_in, finetune
 from tests.local.command import Run
-from tests.samples import sample_rows, write_csv, write_manifest, write_samples
+from tests.samples import RUN_FOLDER, sample_rows, write_csv, write_manifest, write_samples
 
 STEPS_PER_EPOCH = 200
 JOB = {"compute": {"workers": 2}, "training": {"epochs": 2}, "checkpoint": {"everySteps": 20}}
@@ -52,18 +52,7 @@ def test_it_ends_with_the_metrics_and_the_model(unbroken):
     assert result["metrics"]["accuracy"] == 1
     assert "  accuracy              1.0000\n" in unbroken.stdout
     assert unbroken.stdout.endswith(f"Model: {unbroken.folder}/model\n")
-    assert sorted(path.name for path in unbroken.folder.iterdir()) == [
-        "attempts",
-        "checkpoints",
-        "encoded",
-        "findings.json",
-        "log.txt",
-        "metrics.jsonl",
-        "model",
-        "report.html",
-        "result.json",
-        "tensorboard",
-    ]
+    assert sorted(path.name for path in unbroken.folder.iterdir()) == RUN_FOLDER
 
 
 def test_off_a_terminal_there_is_one_plain_line_for_each_event(unbroken):

@@ -38,11 +38,12 @@ class Lease:
         holder: str | None = self._known.get("spec", {}).get("holderIdentity")
         return holder if holder != self._address else None
 
-    async def lead(self, act: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """Runs `act` whenever this replica holds the lease."""
+    async def lead(self, act: Callable[[], Coroutine[Any, Any, None]], ready: asyncio.Event) -> None:
+        """Runs `act` whenever this replica holds the lease. Until `ready` it only looks, so that a dead
+        holder's time runs out meanwhile."""
         while True:
             began = time.monotonic()
-            if not await self._claim():
+            if not await self._claim(ready.is_set()):
                 await asyncio.sleep(RENEW_SECONDS / 2)
                 continue
             log.info("This replica acts now.")
@@ -74,15 +75,15 @@ class Lease:
                     if await self._claim():
                         limit.reschedule(deadline)
 
-    async def _claim(self) -> bool:
+    async def _claim(self, wanted: bool = True) -> bool:
         try:
             async with asyncio.timeout(_CALL_SECONDS):
-                return await self._claim_if_free()
+                return await self._claim_if_free(wanted)
         except (ApiError, TimeoutError) as error:
             log.warning("The lease was not renewed or taken: %r", error)
             return False
 
-    async def _claim_if_free(self) -> bool:
+    async def _claim_if_free(self, wanted: bool) -> bool:
         """Only this replica's own clock says how long the lease has been unchanged."""
         method, path = "PUT", self._path
         try:
@@ -97,7 +98,7 @@ class Lease:
             )
         if current.get("spec") != self._known.get("spec"):
             self._known, self._changed_at = current, time.monotonic()
-        if self.other_holder and time.monotonic() - self._changed_at < DURATION_SECONDS:
+        if not wanted or (self.other_holder and time.monotonic() - self._changed_at < DURATION_SECONDS):
             return False
         spec = {
             "holderIdentity": self._address,
