@@ -79,6 +79,7 @@ def test_preempted_it_resumes_from_the_bucket():
     assert "planted" not in log + json.dumps(status)
 
 
+@pytest.mark.lengthy
 def test_a_preempted_sweep_ends_as_an_unbroken_one_does():
     grid = {"training.learningRate": [1e-3, 3e-3], "training.weightDecay": [0.01, 0.02]}
     job = ON_S3 | {"sweep": {"grid": grid, "metric": "loss"}, "limits": {"retries": 0}}
@@ -101,6 +102,7 @@ def test_a_preempted_sweep_ends_as_an_unbroken_one_does():
     assert read(f"{status['model']}/model.safetensors") == read(f"{unbroken['model']}/model.safetensors")
 
 
+@pytest.mark.lengthy
 def test_large_data_is_encoded_on_all_pods_and_keeps_its_order(tmp_path):
     rows = sample_rows(6000)
     # Spaces make the file large without making the job long.

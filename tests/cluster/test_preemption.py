@@ -86,6 +86,7 @@ def test_evicted_while_it_starts_drained_and_suspended_it_loses_nothing(undistur
     assert delay < RELEASE_SECONDS
 
 
+@pytest.mark.lengthy
 def test_evicted_while_it_prepares_validates_or_exports_it_loses_nothing(tmp_path):
     write_csv(tmp_path / "long.csv", sample_rows(50_000))
     kubectl("cp", str(tmp_path / "long.csv"), "shell:/storage/")
@@ -112,6 +113,7 @@ def test_evicted_while_it_prepares_validates_or_exports_it_loses_nothing(tmp_pat
     assert job.weights() == reference.weights()
 
 
+@pytest.mark.lengthy
 def test_the_deadline_saves_and_another_job_goes_on_with_other_compute():
     endless = {"training": {"maxSteps": 10_000_000, "validateEverySteps": 10_000_000}}
     first = submit("overdue", limits={"runningSeconds": 50}, checkpoint={"everySeconds": 0}, **endless)

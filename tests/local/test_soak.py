@@ -5,12 +5,15 @@ import os
 import random
 import time
 
+import pytest
+
 from tests.local.command import Run
 from tests.samples import write_manifest
 
 KILLS = int(os.environ.get("SOAK_KILLS", "3"))
 
 
+@pytest.mark.lengthy
 def test_no_kill_loses_the_run_or_changes_its_result(workspace):
     # Saving every step, the run is writing or pruning a checkpoint most of the time.
     manifest = write_manifest(workspace, training={"epochs": 30}, checkpoint={"everySteps": 1})

@@ -51,6 +51,7 @@ def test_killed_midway_it_runs_no_ended_trial_again_and_ends_the_same(workspace)
     assert "In progress" in (workspace / "so-far.html").read_text()
 
 
+@pytest.mark.lengthy
 def test_trials_at_once_all_save_when_told_to_stop_and_another_job_can_go_on(workspace):
     sweep = {"grid": {"training.weightDecay": [0, 0.1]}}
     changes = {"training": {"maxSteps": 1200}, "compute": {"workers": 2}, "sweep": sweep}

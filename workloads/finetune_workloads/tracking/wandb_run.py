@@ -13,13 +13,16 @@ class WandbRun:
     def __init__(self, settings: Wandb, subject: Subject) -> None:
         self._settings, self._subject = settings, subject
         self._run: Any = None
-        self._sent = 0
+        self._sent = self._first_step = 0
 
     def record(self, points: list[Point], state: State) -> None:
         """Once a run is open, the library keeps what it cannot send, and tries again."""
-        run = self._run = self._run or self._open()
+        if self._run is None:
+            self._run = self._open()
+            self._first_step = self._run.step  # of a resumed run, the next after those that it has
+        run = self._run
         for point in points[self._sent :]:
-            if point.step >= run.starting_step:
+            if point.step >= self._first_step:
                 run.log(point.scalars(), step=point.step)
         self._sent = len(points)
         if state == "interrupted":
