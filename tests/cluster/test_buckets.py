@@ -54,6 +54,7 @@ def object_store(workloads_image):
     kubectl("delete", "pod,service,secret", "s3", "--grace-period=1")
 
 
+@pytest.mark.lengthy
 def test_preempted_it_resumes_from_the_bucket():
     job = {"compute": {"workers": 2}, "checkpoint": {"everySeconds": 0}, "limits": {"retries": 0}}
     job |= (

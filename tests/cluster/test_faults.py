@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.cluster.cluster import (
     OPERATOR_NAMESPACE,
     apply,
@@ -34,6 +36,7 @@ def kill_everything_in(pod):
     kubectl("exec", pod, "--", "bash", "-c", "kill -9 -1", check=False)
 
 
+@pytest.mark.lengthy
 def test_a_killed_worker_a_killed_head_and_a_frozen_worker_are_each_retried():
     job = submit("unlucky", limits={"stallSeconds": 15}, **JOB)
 

@@ -53,6 +53,7 @@ def test_preempted_twice_it_repeats_no_step(undisturbed):
     assert max(delays) < RELEASE_SECONDS
 
 
+@pytest.mark.lengthy
 def test_evicted_while_it_starts_drained_and_suspended_it_loses_nothing(undisturbed):
     job = submit("shaken", limits={"retries": 0}, **JOB)
     until(lambda: len(job.pods()) == 2)
@@ -127,6 +128,7 @@ def test_the_deadline_saves_and_another_job_goes_on_with_other_compute():
     assert second.until_training()["attempts"][0]["firstStep"] == failed["checkpoint"]["step"]
 
 
+@pytest.mark.lengthy
 def test_a_reused_name_starts_anew_and_the_time_to_live_spares_the_output():
     job = submit("1.reused-" + "x" * 60, ttlSecondsAfterFinished=3)
     folder = on_volume(job.until_phase("Succeeded")["runFolder"])
