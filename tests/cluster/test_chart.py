@@ -14,7 +14,6 @@ from tests.cluster.cluster import (
     get,
     kubectl,
     kueue_object,
-    operator_log,
     queue_objects,
     replicas,
     submit,
@@ -74,10 +73,11 @@ def test_a_running_job_outlasts_an_upgrade_and_an_uninstall(tmp_path):
 
     assert job.pods() == [head]
     assert (len(status["attempts"]), status["retries"], status["preemptions"]) == (1, 0, 0)
-    assert all(
-        {"severity", "message", "timestamp"} <= json.loads(line).keys()
-        for line in operator_log().splitlines()
-    )
+    # Not of the replicas that are leaving, for which the kubelet may answer with an error as text.
+    for replica in replicas():
+        lines = kubectl("logs", replica["metadata"]["name"], namespace=OPERATOR_NAMESPACE).splitlines()
+        assert lines
+        assert all({"severity", "message", "timestamp"} <= json.loads(line).keys() for line in lines)
 
 
 def test_the_gke_values_leave_a_team_ready_and_the_operator_keeps_to_its_namespace():
