@@ -28,11 +28,10 @@ def helm(*arguments, stdin=None):
     return done.stdout
 
 
-def install_chart(values, *options):
-    """Returns Helm's notes once only new replicas are left, and one of them acts."""
-    notes = helm("upgrade", "--install", "finetune", CHART, *options, "--values=-", stdin=json.dumps(values))
+def install_chart(values):
+    """Returns once only new replicas are left, and one of them acts."""
+    helm("upgrade", "--install", "finetune", CHART, "--values=-", stdin=json.dumps(values))
     await_operator()
-    return notes
 
 
 def await_operator():

@@ -67,16 +67,17 @@ class Controller:
         """However often a job reports its progress, that costs one write in `report_seconds`."""
         known = self._observer.reports.get(job_uid)
         if known and known.outcome:  # an earlier report may arrive after the last
-            return None
-        is_planned, self._held_reports[job_uid] = job_uid in self._held_reports, report
+            return
+        is_planned = job_uid in self._held_reports
+        self._held_reports[job_uid] = report
         if report.outcome:
-            return self._release_report(job_uid)
+            self._release_report(job_uid)
+            return
         if report.attempts and report.attempts[-1].end_time:  # the look that follows the pods' end needs it
             self._observer.reports[job_uid] = report
         if not is_planned:
             delay = self._next_report_at.get(job_uid, 0) - time.monotonic()
             asyncio.get_running_loop().call_later(delay, self._release_report, job_uid)
-        return None
 
     def _release_report(self, job_uid: str) -> None:
         """Until now it was held back, or any other look at the job would have written it."""
