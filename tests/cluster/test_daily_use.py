@@ -50,10 +50,13 @@ def test_the_readmes_way_from_a_csv_to_a_prediction(user, workspace):
         assert left[0][1] == command
         return user(*left.pop(0))
 
+    def gpus_of(name):
+        queues = json.loads(user("finetune", "queues", "-o", "json"))
+        return next((queue["gpusUsed"], queue["gpusFree"]) for queue in queues if queue["name"] == name)
+
     assert "FAILED" not in readme("doctor")
     submit("holder", **NEVER_STARTS).until_phase("Starting")
-    queues = {queue["name"]: queue for queue in json.loads(user("finetune", "queues", "-o", "json"))}
-    assert (queues["one-job"]["gpusUsed"], queues["one-job"]["gpusFree"]) == (1, {"finetune-test": 1})
+    until(lambda: gpus_of("one-job") == (1, {"finetune-test": 1}), 30)  # Kueue counts a moment later
 
     (workspace / "train.csv").rename(workspace / "tickets.csv")
     readme("init")
