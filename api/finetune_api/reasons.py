@@ -36,6 +36,7 @@ class Reason(StrEnum):
     IMAGE_PULL_FAILED = "ImagePullFailed"
     SECRET_NOT_FOUND = "SecretNotFound"
     PODS_REFUSED = "PodsRefused"
+    RAY_NOT_STARTING = "RayNotStarting"
 
     # Running
     PREPARING = "Preparing"

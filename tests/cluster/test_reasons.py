@@ -71,11 +71,12 @@ def test_a_workload_that_someone_else_deactivated_stays_so():
     job.until_phase("Starting")
 
 
-def test_pods_that_cannot_start_fail_the_job_in_time_and_free_the_quota():
-    quick = {"limits": {"startSeconds": 20}, "compute": {"cpu": "300m"}}
+def test_pods_that_cannot_start_fail_the_job_in_time_and_free_the_quota(pytestconfig):
+    quick = {"limits": {"startSeconds": 20}, "compute": {"cpu": "200m"}}
     jobs = {
         "ImagePullFailed": submit("imageless", image="localhost:1/absent:1", **quick),
         "SecretNotFound": submit("secretless", secrets=["absent"], **quick),
+        "RayNotStarting": submit("rayless", image=pytestconfig.getoption("operator_image"), **quick),
         "Unschedulable": submit(
             "homeless", limits=quick["limits"], compute={"cpu": "300m", "accelerator": "none"}
         ),
@@ -84,6 +85,7 @@ def test_pods_that_cannot_start_fail_the_job_in_time_and_free_the_quota():
         assert job.until_phase("Failed")["reason"] == reason
     assert "localhost:1/absent:1" in jobs["ImagePullFailed"].status["message"]
     assert '"absent"' in jobs["SecretNotFound"].status["message"]
+    assert "ray: command not found" in jobs["RayNotStarting"].status["message"]
     until(lambda: not get("workloads")["items"])
 
 

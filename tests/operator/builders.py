@@ -64,7 +64,7 @@ def admitted(age=0, **options):
 
 
 def pod(name="head", state=None, **status):
-    containers = [{"image": "some/image", "state": state}] if state else []
+    containers = [{"name": "ray", "image": "some/image", "state": state}] if state else []
     return {
         "metadata": {
             "name": name,

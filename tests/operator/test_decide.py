@@ -27,6 +27,8 @@ TOO_SMALL = (
     "insufficient quota for nvidia.com/gpu in flavor {}, current podset request (9) > maximum capacity (8)"
 )
 NO_IMAGE = pod(state={"waiting": {"reason": "ImagePullBackOff"}})
+NO_RAY = pod(state={"terminated": {"exitCode": 127, "message": "bash: ray: command not found\n"}})
+CRASHED = job(status=Status(phase=Phase.STARTING, reason="RayNotStarting"))
 ONCE = {"spec": {"accessModes": ["ReadWriteOnce"]}}
 READ_MANY = {"spec": {"accessModes": ["ReadWriteOnce", "ReadOnlyMany"]}}
 OUT_OF_TIME = workload(
@@ -142,6 +144,9 @@ CASES = {
     "admitted": (starting(inspector=inspector("check", "Running")), "Starting StartingPods", ["Delete pods"]),
     "no image yet": (starting(pods=[NO_IMAGE]), "Starting ImagePullFailed", []),
     "no image ever": (starting(1800, pods=[NO_IMAGE]), "Failed ImagePullFailed", ["Delete rayjobs"]),
+    "Ray crashes": (starting(pods=[NO_RAY]), "Starting RayNotStarting", []),
+    "its pod is replaced": (starting(of=CRASHED, pods=[pod()]), "Starting RayNotStarting", []),
+    "Ray starts after all": (running(CRASHED), "Running Preparing", []),
     "long in the queue": (starting(rayjob=rayjob("Initializing", 9999)), "Starting StartingPods", []),
     "never starts": (starting(1800), "Failed StartTimedOut", ["Delete rayjobs"]),
     "invalid": (observed(rayjob=rayjob("ValidationFailed")), "Failed RayJobFailed", ["Delete rayjobs"]),

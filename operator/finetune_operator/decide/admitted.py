@@ -6,7 +6,8 @@ from finetune_api.base import Json
 from finetune_api.pod import RAY_OUT_OF_MEMORY
 from finetune_api.reasons import Reason
 from finetune_api.status import Phase, Status
-from finetune_operator.decide.observed import Observed, Verdict, condition, dig, holds
+from finetune_operator.decide.observed import Observed, Verdict, condition, dig, holds, last_line
+from finetune_operator.render.overrides import RAY_CONTAINER
 
 _IMAGE_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _STAGES = {
@@ -31,6 +32,7 @@ def judge_admitted(observed: Observed, status: Status) -> Verdict:
     obstacle = next(_obstacles(observed), None)
     recheck_seconds = None
     if rayjob.get("jobDeploymentStatus") == "Initializing":
+        obstacle = obstacle or _crash_of_ray(observed, status)
         admitted = condition(dig(observed.workload, "status"), "Admitted").get("lastTransitionTime")
         limit = observed.job.spec.limits.start_seconds
         recheck_seconds = limit - min(
@@ -82,8 +84,21 @@ def _obstacles(observed: Observed) -> Iterator[tuple[Reason, str]]:
             yield from pod_obstacles(pod)
     cluster = dig(observed.rayjob, "status", "rayClusterStatus")
     if holds(cluster, "ReplicaFailure"):
-        cause = " ".join(condition(cluster, "ReplicaFailure").get("message", "").splitlines()[-1:])
+        cause = last_line(condition(cluster, "ReplicaFailure").get("message", ""))
         yield Reason.PODS_REFUSED, f"The cluster refuses the job's pods: {cause}"
+
+
+def _crash_of_ray(observed: Observed, status: Status) -> tuple[Reason, str] | None:
+    """KubeRay replaces such a pod at once, so the status is all that remembers it."""
+    for pod in (pod for pod in observed.pods if not _is_leaving(pod)):
+        for container in dig(pod, "status", "containerStatuses") or []:
+            end = dig(container, "state", "terminated") or {}
+            if container["name"] == RAY_CONTAINER and end.get("exitCode"):
+                problem = f"Ray ended with code {end['exitCode']} as it started in {container['image']}."
+                return Reason.RAY_NOT_STARTING, f"{problem} {last_line(end.get('message', ''))}"
+    if status.reason == Reason.RAY_NOT_STARTING:
+        return Reason.RAY_NOT_STARTING, status.message or ""
+    return None
 
 
 def pod_obstacles(pod: Json) -> Iterator[tuple[Reason, str]]:

@@ -12,7 +12,7 @@ from finetune_operator.decide.conditions import conditions_for
 from finetune_operator.decide.creating import judge_uncreated, judge_uploading
 from finetune_operator.decide.files import tend_files_pod
 from finetune_operator.decide.inspection import check_passed, judge_unreported, with_check
-from finetune_operator.decide.observed import Action, Delete, Observed, Verdict, delete, dig
+from finetune_operator.decide.observed import Action, Delete, Observed, Verdict, delete, dig, last_line
 from finetune_operator.decide.tally import tally
 from finetune_operator.kinds import JOBS, PODS, RAYJOBS
 from finetune_operator.render.names import QUEUE_LABEL, child_name, queue_labels, run_folder
@@ -73,7 +73,7 @@ def _judge(observed: Observed, status: Status) -> Verdict:
     # A driver that dies before it can record an attempt, as in a broken image, is seen only by KubeRay.
     unrecorded = rayjob.get("failed", 0) - (status.attempts[-1].number if status.attempts else 0)
     if state == "ValidationFailed" or (state in ("Retrying", "Failed") and unrecorded > spec.limits.retries):
-        cause = " ".join(rayjob.get("message", "").strip().splitlines()[-1:])
+        cause = last_line(rayjob.get("message", ""))
         return Verdict(Phase.FAILED, Reason.RAYJOB_FAILED, f"The RayJob cannot run: {cause}")
     if queueing.is_past_deadline(observed):
         if observed.pods:

@@ -95,6 +95,10 @@ def dig(value: Any, *path: str) -> Any:
     return value
 
 
+def last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2]
+
+
 def condition(status: Json | None, kind: str) -> Json:
     return next((found for found in dig(status, "conditions") or [] if found["type"] == kind), {})
 
