@@ -57,6 +57,7 @@ RUN pip install --quiet --no-deps /wheel/*.whl && echo '{}' >ray_bootstrap_confi
 # Or a script's pip packages that need torch would fetch Triton again, at every start.
 RUN if [ "$VARIANT" = cpu ]; then \
       sed -i '/^Requires-Dist: triton/d' /opt/venv/lib/python*/site-packages/torch-*.dist-info/METADATA; fi
+COPY workloads/finetune_workloads/pod/await_head.bash /etc/finetune/
 # GKE mounts the driver at /usr/local/nvidia.
 ENV PATH=$PATH:/usr/local/nvidia/bin \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \

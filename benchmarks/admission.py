@@ -18,7 +18,7 @@ from tests.cluster.installation import install
 from tests.waiting import until
 
 OPERATOR_IMAGE, IMAGE = "localhost/finetune-operator:test", "localhost/finetune-workloads:test"
-REPEATS = 2
+REPEATS = 3
 STEPS = 1000
 
 

@@ -18,6 +18,9 @@ def test_two_jobs_take_turns_in_a_queue_with_room_for_one():
 
     running = first.until(lambda status: "checkpoint" in status and status["phase"] == "Running")
     assert len(first.pods("head")) == len(first.pods("worker")) == 1
+    (worker,) = first.children("pods", "ray.io/node-type=worker")
+    (waiting_for_head,) = worker["spec"]["initContainers"]
+    assert "if ray health-check --address " in waiting_for_head["args"][0]  # what await_head.bash looks for
     assert running["progress"]["totalSteps"] == 1050
     assert running["progress"]["loss"] > 0
     assert running["progress"]["secondsLeft"] >= 0

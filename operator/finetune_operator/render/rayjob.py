@@ -22,6 +22,10 @@ _NODE_LIFETIMES = (600, 604_800)  # what GKE's queued provisioning takes
 # Node drains spend KubeRay's retries too, so its limit is only a bound. The run folder has the real one.
 _SPARE_RESTARTS = 50
 _HOLD_UNTIL_SAVED = f"touch {NOTICE_FOLDER}/{STOP_FILE} && flock {NOTICE_FOLDER}/{BUSY_FILE} true"
+_AWAIT_HEAD = "/etc/finetune/await_head.bash"  # bash passes over it in an image that lacks it
+# Each is a process that loads Ray while the job starts, and that a built-in task has no use for.
+_NO_LOG_MONITOR = {"include-log-monitor": "0"}  # KubeRay would drop a `false`
+_NO_AUTOSCALER = {"no-monitor": "true"}
 _NOTICE_MOUNT = {"name": "notice", "mountPath": NOTICE_FOLDER}
 _STEWARDS_RESOURCES = {"requests": {"cpu": "0", "memory": "0"}, "limits": {"memory": "2Gi"}}
 _SCRIPT_MOUNT = {"name": "script", "mountPath": SCRIPT_FOLDER}
@@ -93,6 +97,7 @@ def _group(job: FineTuneJob, assignment: Assignment, settings: Settings, is_head
             "num-cpus": str(max(1, spec.compute.gpus)),
             "object-store-memory": str(100 * 2**20),  # rows and weights travel through the run folder
         }
+        start |= _NO_LOG_MONITOR | (_NO_AUTOSCALER if is_head else {})
     return {"rayStartParams": start, "template": template}
 
 
@@ -107,9 +112,13 @@ def _ray_container(assignment: Assignment, settings: Settings) -> Json:
         # KubeRay appends `ray start`, in the same shell. Kubernetes turns each $$ into one $.
         "command": [f"ln -sf /proc/$$$$/fd/1 {POD_LOG}"],
         "resources": {"requests": requests, "limits": limits},
-        # The hook does the waiting. Ray's own drain would hold the GPUs for 30 seconds more.
-        "env": [{"name": "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S", "value": "0"}],
+        "env": [
+            # The hook does the waiting. Ray's own drain would hold the GPUs for 30 seconds more.
+            {"name": "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S", "value": "0"},
+            {"name": "BASH_ENV", "value": _AWAIT_HEAD},
+        ],
         "volumeMounts": [_NOTICE_MOUNT],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
         "lifecycle": {"preStop": {"exec": {"command": ["sh", "-c", _HOLD_UNTIL_SAVED]}}},
         # KubeRay's own probe starts late and runs seldom, which costs ten seconds at every start.
         "readinessProbe": health | {"periodSeconds": 1, "failureThreshold": 30},

@@ -27,8 +27,10 @@ class Tune:
         self._thread = in_background(self._fit, hardware, at_once)
 
     def launch(self, work: Callable[[int], None], hardware: Hardware) -> None:
-        # A lone process is Tune's own actor. It is used again, so torch is loaded once for all trials.
-        call = partial(work, 0) if hardware.processes == 1 else partial(on_ray_train, work, hardware)
+        if hardware.processes == 1:  # Tune's own actor is used again, so torch is loaded once for all trials
+            call = partial(work, 0)
+        else:
+            call = partial(on_ray_train, work, hardware, is_trial=True)
         self._orders.waiting.put((call, over := Future[None]()))
         while self._thread.is_alive():
             with suppress(TimeoutError):
