@@ -38,6 +38,7 @@ class Desk:
         self._earlier = read_history(run.folder.history())
         self._latest = self.resumed = checkpoints.latest()
         self._pace_from: tuple[int, float] | None = None
+        self._last_loss_step = 0
         self.trackers = Trackers(run.folder)
         self.progress: Progress | None = None
         self.heard_at: float | None = None
@@ -77,6 +78,7 @@ class Desk:
 
     def _begin_at(self, step: int) -> None:
         self.trackers.add([point for point in self._earlier if point.step <= step])
+        self._last_loss_step = max((p.step for p in self.trackers.points if p.loss is not None), default=0)
         self.progress = Progress(step=step, summary=str(step))
         self._journal.advance(Reason.TRAINING, self.progress)
 
@@ -87,10 +89,11 @@ class Desk:
         step, total = max(self.progress.step, points[-1].step), total or self.progress.total_steps
         history = self.trackers.points
         for point in points:  # thinned, so that a long job's history stays small
-            last = next((kept.step for kept in reversed(history) if kept.loss is not None), 0)
-            is_due = point.step - last >= ceil((total or point.step) / _POINTS)
+            is_due = point.step - self._last_loss_step >= ceil((total or point.step) / _POINTS)
             if point.validation or (is_due and point.loss is not None):
                 history.append(point)
+                if point.loss is not None:
+                    self._last_loss_step = point.step
         self.heard_at = time.monotonic()
         self._pace_from = first_step, first_at = self._pace_from or (step, self.heard_at)
         pace = (self.heard_at - first_at) / (step - first_step) if step > first_step else None
