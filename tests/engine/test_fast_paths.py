@@ -1,19 +1,25 @@
 """Speed must not change the result."""
 
+import threading
+
 import pytest
 import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn.functional import cross_entropy
 
+from finetune_workloads.engine.aligned_head import align_head
 from finetune_workloads.engine.cpu_dropout import attention_with_dropout, use_cpu_dropout
 from finetune_workloads.engine.graphs import bucket, in_bucket
 from finetune_workloads.engine.packing import PACKABLE, enable_packing, with_packing
 from finetune_workloads.engine.passes import CONVOLUTIONAL
 from finetune_workloads.tasks.causal_lm import CausalLm
+from finetune_workloads.tasks.image_classification import ImageClassification
 from finetune_workloads.tasks.language_model import targets_at
 from finetune_workloads.tasks.text_classification import TextClassification
-from tests.engine.runs import plan_for, train
+from finetune_workloads.tasks.token_loss import BLOCK_LOGITS, NO_LABEL, token_loss
+from tests.engine.runs import model_bytes, plan_for, train
 from tests.samples import write_model
 
 PAD, LENGTHS = 1, [19, 3, 11, 2, 7]
@@ -94,6 +100,51 @@ def test_attention_with_next_to_no_dropout_is_the_plain_one(architecture):
 
     fast = [loss_and_gradients(model, each) for each in (with_packing(batch, 48), longest)]
     torch.testing.assert_close(fast, plain, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("rows", [0, 1, 7])
+def test_the_loss_in_blocks_is_torchs(monkeypatch, rows, dtype):
+    monkeypatch.setitem(BLOCK_LOGITS, "cpu", 100)
+    torch.manual_seed(0)
+    logits = (5 * torch.randn(rows, 33)).to(dtype).requires_grad_()
+    labels = torch.randint(33, (rows,))
+    labels[3:4] = NO_LABEL
+    scale = torch.tensor(1024.0)  # as fp16's, without which its small gradients would vanish
+
+    found, expected = (
+        (loss, torch.autograd.grad(loss, logits, scale))
+        for loss in (token_loss(logits, labels), cross_entropy(logits.float(), labels, reduction="sum"))
+    )
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=torch.finfo(dtype).eps * 2)
+
+
+@pytest.mark.parametrize("architecture", ["bert", "gpt2", "modernbert", "gemma3_text"])
+def test_an_aligned_head_gives_the_same_loss_and_gradients(architecture):
+    model, batch = model_and_batch(architecture, classifies=False)
+    plain = loss_and_gradients(model, batch)
+    align_head(model)
+
+    torch.testing.assert_close(loss_and_gradients(model, batch), plain, atol=1e-4, rtol=1e-4)
+    assert model.get_output_embeddings()(torch.ones(2, SIZE["hidden_size"])).stride() == (64, 1)
+
+
+def test_images_are_decoded_a_step_ahead_to_the_same_model(workspace, monkeypatch):
+    job = {"task": "image-classification", "training": {"maxSteps": 9, "validateEverySteps": 9}}
+    collate, in_the_loop = ImageClassification.collate, []
+
+    def watched(task, rows, chance):
+        if chance.epoch is not None and threading.current_thread() is threading.main_thread():
+            in_the_loop.extend(chance.rows)
+        return collate(task, rows, chance)
+
+    monkeypatch.setattr(ImageClassification, "collate", watched)
+    train(plan := plan_for(workspace, "ahead", **job))
+    assert len(in_the_loop) == plan.spec.training.batch_size  # the first step's
+
+    monkeypatch.setattr(ImageClassification, "collates_slowly", False)
+    train(plan_for(workspace, "plain", **job))
+    assert model_bytes(workspace, "ahead") == model_bytes(workspace, "plain")
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5])

@@ -108,6 +108,21 @@ def test_the_adapter_alone_gives_them_too(home, trained, name):
         torch.testing.assert_close(adapted(**inputs).logits, logits, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("name", ["causal-lm", "sft lora"])
+def test_the_samples_are_what_the_export_writes_for_each_prompt_alone(home, trained, name):
+    task, samples = trained[name][0], json.loads((home / name / "findings.json").read_text())["samples"]
+    model, tokenizer = (
+        transformers.AutoModelForCausalLM.from_pretrained(home / name / "model"),
+        task.processor,
+    )
+
+    assert len(samples) == 3
+    for sample in samples:
+        given = tokenizer(sample["prompt"], add_special_tokens=False, return_tensors="pt")["input_ids"]
+        (whole,) = model.generate(given, max_new_tokens=min(64, task.max_length // 2), do_sample=False)
+        assert sample["generated"] == tokenizer.decode(whole[given.shape[1] :])
+
+
 @pytest.mark.parametrize("name", VARIANTS)
 def test_killed_it_resumes_to_the_same_bits(home, trained, name):
     changes, run = merged(SHORT, VARIANTS[name]), f"{name} killed"

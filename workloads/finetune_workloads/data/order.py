@@ -34,7 +34,7 @@ class Order:
         return shuffled(self.rows, self.training.seed, epoch)[position * size : (position + 1) * size]
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)  # an epoch and the next
 def shuffled(rows: int, *seed: int) -> Indices:
     # Unlike Generator, RandomState promises the same stream in every NumPy release.
     return np.random.RandomState(seed).permutation(rows)

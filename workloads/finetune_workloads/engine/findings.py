@@ -5,13 +5,15 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 
 from finetune_workloads.runs.findings import ClassScore, Confusion, Findings, Mistake, Sample
 from finetune_workloads.runs.split import Split
 from finetune_workloads.tasks.causal_lm import NextToken
 from finetune_workloads.tasks.classifier import Classifier
-from finetune_workloads.tasks.task import Scores
+from finetune_workloads.tasks.task import Scores, on_device
+from finetune_workloads.tasks.tokens import padded
 
 log = logging.getLogger(__name__)
 
@@ -56,30 +58,45 @@ def of_classifier(task: Classifier, scores: Scores, rows: Split) -> Findings:
 
 
 def of_writer(task: NextToken, model: Any, rows: Split, dtype: torch.dtype) -> Findings:
-    samples = []
-    model.eval()
+    chosen = rows.take(np.unique(np.linspace(0, len(rows) - 1, SAMPLES).astype(int))).to_pylist()
+    count, decode = min(SAMPLE_TOKENS, task.max_length // 2), task.processor.decode
     try:
-        for row in rows.take(np.unique(np.linspace(0, len(rows) - 1, SAMPLES).astype(int))).to_pylist():
-            prompt, expected = task.prompt_and_answer(row)
-            with torch.autocast(model.device.type, dtype, enabled=dtype != torch.float32):
-                given = torch.tensor([prompt], device=model.device)
-                (written,) = model.generate(
-                    given,
-                    attention_mask=torch.ones_like(given),
-                    max_new_tokens=min(SAMPLE_TOKENS, task.max_length - len(prompt)),
-                    max_time=SAMPLE_SECONDS,
-                    do_sample=False,
-                    use_cache=True,
-                    pad_token_id=task.processor.pad_token_id,
-                )
-            decode = task.processor.decode
-            samples.append(
-                Sample(
-                    prompt=decode(prompt)[-_PROMPT_CHARACTERS:],
-                    generated=decode(written[len(prompt) :]),
-                    expected=decode(expected[:SAMPLE_TOKENS]),
-                )
-            )
+        prompts, answers = zip(*map(task.prompt_and_answer, chosen), strict=True)
+        endings = [prompt[count - task.max_length :] for prompt in prompts]  # which leave room to write
+        written = _write(model, endings, count, task.processor.pad_token_id, dtype)
     except Exception:  # a model that cannot generate is trained all the same
         log.debug("The model wrote no samples.", exc_info=True)
-    return Findings(samples=samples)
+        return Findings()
+    return Findings(
+        samples=[
+            Sample(
+                prompt=decode(prompt)[-_PROMPT_CHARACTERS:],
+                generated=decode(tokens),
+                expected=decode(answer[:count]),
+            )
+            for prompt, tokens, answer in zip(endings, written, answers, strict=True)
+        ]
+    )
+
+
+def _write(
+    model: Any, prompts: list[list[int]], count: int, pad_token_id: int, dtype: torch.dtype
+) -> list[list[int]]:
+    """All at once, so that the weights are read once for each token."""
+    given = padded(pa.record_batch({"input_ids": prompts}), pad_token_id, on_left=True)
+    with torch.autocast(model.device.type, dtype, enabled=dtype != torch.float32):
+        whole = model.eval().generate(
+            **on_device(given, model.device),
+            max_new_tokens=count,
+            max_time=SAMPLE_SECONDS,
+            do_sample=False,
+            use_cache=True,
+            pad_token_id=pad_token_id,
+        )
+    stops = np.ravel(model.generation_config.eos_token_id).tolist()
+    return [_until(tokens, stops) for tokens in whole[:, given["input_ids"].shape[1] :].tolist()]
+
+
+def _until(tokens: list[int], stops: list[int]) -> list[int]:
+    """What follows a stop is padding."""
+    return tokens[: next((at + 1 for at, token in enumerate(tokens) if token in stops), None)]

@@ -11,12 +11,12 @@ import torch
 from torch.nn.functional import pad
 
 from finetune_workloads.tasks.task import Batch, on_device
+from finetune_workloads.tasks.token_loss import NO_LABEL
 
 log = logging.getLogger(__name__)
 
 MAX_GRAPHS = 128
 _WARM_UP_RUNS = 2
-_NO_LABEL = -100  # cross_entropy's
 
 
 def graphs_are_wanted() -> bool:
@@ -42,7 +42,7 @@ def in_bucket(batch: Batch, pad_token_id: int, max_length: int, on_left: bool) -
         positions, count = batch["positions"], len(batch["positions"])
         sides = (0, bucket(count, 3) - count)
         batch["positions"] = pad(positions + positions // width * extra, sides)
-        batch["labels"] = pad(batch["labels"], sides, value=_NO_LABEL)
+        batch["labels"] = pad(batch["labels"], sides, value=NO_LABEL)
     return batch
 
 

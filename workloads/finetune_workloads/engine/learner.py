@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from finetune_api.reasons import JobError, Reason
-from finetune_workloads.data.order import Chance, Indices, pieces_within
+from finetune_workloads.data.order import Indices, pieces_within
 from finetune_workloads.engine.building import model_to_train, set_training, trainable
+from finetune_workloads.engine.collator import Collator
 from finetune_workloads.engine.group import Group
 from finetune_workloads.engine.optimizer import Optimizer
 from finetune_workloads.engine.passes import Passes
@@ -41,6 +42,7 @@ class Learner:
             CPU_TOKENS if group.device.type == "cpu" and not training.micro_batch_size else None
         )
 
+        self._collator = Collator(task, training.seed)
         self.model = model_to_train(plan, task, group, self.dtype, self.sharded)
         set_training(self.model)
         self.weights = trainable(self.model)
@@ -48,6 +50,10 @@ class Learner:
         self.passes = Passes(
             self.model, task, self.optimizer, group.device, self.dtype, plain or self.sharded
         )
+
+    def expect(self, split: Split, batch: Indices, epoch: int) -> None:
+        """Takes the batch that follows the coming one."""
+        self._collator.start(split, self._cut(split, batch, self._group.rank), epoch)
 
     def backward(self, split: Split, batch: Indices, step: int, epoch: int) -> bool:
         """Computes this rank's part of the batch's gradient. False if the GPU ran out of memory."""
@@ -94,20 +100,15 @@ class Learner:
     def _pieces(self, split: Split, batch: Indices, epoch: int | None) -> Iterator[tuple[Batch, Indices]]:
         """This rank's micro-batches with their rows. Sharded ranks must all run equally many, so some may
         run one that has no rows to count for."""
-
-        def pieces_of(rank: int) -> list[Indices]:
-            return pieces_within(
-                self._group.share_of(batch, rank), split.sizes, self.micro_batch_size, self._max_tokens
-            )
-
-        own = pieces_of(self._group.rank)
-        turns = max(len(pieces_of(rank)) for rank in range(self._group.size)) if self.sharded else len(own)
+        group, own = self._group, self._cut(split, batch, self._group.rank)
+        turns = max(len(self._cut(split, batch, r)) for r in range(group.size)) if self.sharded else len(own)
         for turn in range(turns):
             rows = own[turn] if turn < len(own) else batch[-1:]
-            yield (
-                self.task.collate(split.take(rows), Chance(self._seed, epoch, rows)),
-                rows if turn < len(own) else rows[:0],
-            )
+            yield self._collator.take(split, rows, epoch), rows if turn < len(own) else rows[:0]
+
+    def _cut(self, split: Split, batch: Indices, rank: int) -> list[Indices]:
+        share = self._group.share_of(batch, rank)
+        return pieces_within(share, split.sizes, self.micro_batch_size, self._max_tokens)
 
     def _numbered(self, scores: Tensor, rows: Indices) -> Tensor:
         """A classifier's scores get their rows' numbers as a last column, to find its mistakes by."""

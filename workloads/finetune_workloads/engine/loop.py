@@ -94,6 +94,11 @@ class Loop:
 
     def _take_step(self) -> None:
         batch, epoch = self._order.batch(self._step), self._step // self._order.steps_per_epoch
+        if self._learner.task.collates_slowly:
+            later = self._step + 1
+            self._learner.expect(
+                self._train_rows, self._order.batch(later), later // self._order.steps_per_epoch
+            )
         every = self._plan.spec.checkpoint
         while True:
             fits = self._learner.backward(self._train_rows, batch, self._step, epoch)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from finetune_workloads.engine.aligned_head import align_head
 from finetune_workloads.engine.cpu_dropout import use_cpu_dropout
 from finetune_workloads.engine.graphs import Graphs, bucket, graphs_are_wanted, in_bucket
 from finetune_workloads.engine.optimizer import Optimizer
@@ -41,6 +42,8 @@ class Passes:
         self._channels_last = fast and model.config.model_type in CONVOLUTIONAL
         if fast and not on_gpu:
             use_cpu_dropout(model)
+        if captures:
+            align_head(model)
 
     def __str__(self) -> str:
         used = {

@@ -33,6 +33,7 @@ class ImageClassification(Classifier):
     auto_class = "AutoModelForImageClassification"
     pipeline = "image-classification"
     default_max_length = None
+    collates_slowly = True
 
     @classmethod
     def read(cls, source: Source, data: Data, omissions: Omissions) -> Iterator[Row]:

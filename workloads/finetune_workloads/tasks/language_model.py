@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from finetune_workloads.models.source import Loaded, ModelSource
 from finetune_workloads.tasks.task import Batch, Scores, Task, logits_of
+from finetune_workloads.tasks.token_loss import token_loss
 from finetune_workloads.tasks.tokens import load_for_tokenizer
 
 _LARGEST_EXPONENT = 700
@@ -33,7 +33,7 @@ class LanguageModel(Task):
             logits = logits_of(model, batch)
         if not selected:  # the model multiplies by its head's weights itself
             logits = select(None, (logits,))
-        return cross_entropy(logits[0].float(), batch["labels"], reduction="sum")
+        return token_loss(logits.squeeze(0), batch["labels"])
 
     def score(self, model: Any, batch: Batch) -> Tensor:
         return torch.tensor([[self.loss(model, batch).item(), len(batch["labels"])]], dtype=torch.float64)

@@ -33,6 +33,8 @@ class Task(ABC):
     """None for a task without tokens."""
     joins_rows: ClassVar[bool] = False
     """Otherwise `encode` gives one row for each that it is given."""
+    collates_slowly: ClassVar[bool] = False
+    """Whether that is worth a thread, a step ahead."""
 
     spec: BuiltInSpec
     processor: Any
