@@ -17,6 +17,7 @@ from finetune_workloads.engine.passes import CONVOLUTIONAL
 from finetune_workloads.tasks.causal_lm import CausalLm
 from finetune_workloads.tasks.image_classification import ImageClassification
 from finetune_workloads.tasks.language_model import targets_at
+from finetune_workloads.tasks.task import on_device
 from finetune_workloads.tasks.text_classification import TextClassification
 from finetune_workloads.tasks.token_loss import BLOCK_LOGITS, NO_LABEL, token_loss
 from tests.engine.runs import model_bytes, plan_for, train
@@ -100,6 +101,21 @@ def test_attention_with_next_to_no_dropout_is_the_plain_one(architecture):
 
     fast = [loss_and_gradients(model, each) for each in (with_packing(batch, 48), longest)]
     torch.testing.assert_close(fast, plain, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("classifies", [True, False])
+@pytest.mark.parametrize("architecture", sorted(PACKABLE))
+def test_a_pass_reads_no_value_back_which_a_cuda_graph_could_not(monkeypatch, architecture, classifies):
+    """Tensors on the meta device have no values to read."""
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)  # transformers asks
+    monkeypatch.setitem(BLOCK_LOGITS, "meta", 100)
+    model, batch = model_and_batch(architecture, classifies, dropout=0.1)
+    enable_packing(model.train().to("meta"))
+    align_head(model)
+
+    loss_and_gradients(model, on_device(with_packing(batch, 48), "meta"))
+
+    assert model.get_input_embeddings().weight.grad.is_meta
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
