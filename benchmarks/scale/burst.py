@@ -6,9 +6,8 @@ import statistics
 import time
 from contextlib import nullcontext
 
-import psutil
-
-from benchmarks.scale.load import connected, for_each, fresh_plane, write, writes
+from benchmarks.processes import cpu_seconds
+from benchmarks.scale.load import connected, for_each, fresh_plane, submit_job, write, writes
 from finetune_api.base import now
 from finetune_api.job import parse_job
 from finetune_operator.decide.decision import decide
@@ -17,7 +16,7 @@ from finetune_operator.kinds import JOBS, RAYJOBS
 from finetune_operator.render.names import child_name
 from finetune_operator.settings import Settings
 from tests.cluster.cluster import NAMESPACE
-from tests.cluster.control_plane import ControlPlane, job_manifest
+from tests.cluster.control_plane import ControlPlane
 from tests.waiting import until
 
 REPEATS = 3
@@ -58,9 +57,7 @@ def _run(command: tuple[str, ...] | None, jobs: int) -> tuple[float, float, int]
         time.sleep(2)
 
         def spent() -> tuple[float, int]:
-            return sum(psutil.Process(operator.pid).cpu_times()[:2]) if operator else 0, writes(
-                plane.metrics(), *kinds
-            )
+            return cpu_seconds(operator.pid) if operator else 0, writes(plane.metrics(), *kinds)
 
         before = spent()
         seconds = asyncio.run(_burst(plane, jobs, None if operator else first))
@@ -78,8 +75,9 @@ async def _burst(plane: ControlPlane, jobs: int, pattern: dict | None) -> float:
     async with connected(plane.kubeconfig) as session:
 
         async def submit(number: int) -> None:
-            made = await write(session, "POST", JOBS.path(NAMESPACE), job_manifest(name := f"job-{number}"))
+            made = await submit_job(session, number)
             if pattern:
+                name = made["metadata"]["name"]
                 await write(
                     session,
                     "PUT",

@@ -15,8 +15,9 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from finetune_api.base import now
-from finetune_operator.kinds import WORKLOADS
-from tests.cluster.control_plane import ControlPlane
+from finetune_operator.kinds import JOBS, WORKLOADS
+from tests.cluster.cluster import NAMESPACE
+from tests.cluster.control_plane import ControlPlane, job_manifest
 
 CONNECTIONS = 16
 NO_CHECKS = {"checkAfterSeconds": 1_000_000}
@@ -50,6 +51,10 @@ async def write(session: aiohttp.ClientSession, method: str, path: str, body: An
     content = {"data": body} if isinstance(body, str) else {"json": body}
     async with session.request(method, path, headers={"Content-Type": kind}, **content) as answer:
         return await answer.json()
+
+
+async def submit_job(session: aiohttp.ClientSession, number: int) -> Any:
+    return await write(session, "POST", JOBS.path(NAMESPACE), job_manifest(f"job-{number}"))
 
 
 async def for_each(items: Iterable[Any], work: Callable[[Any], Awaitable[Any]]) -> None:

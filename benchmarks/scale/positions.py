@@ -9,10 +9,10 @@ import statistics
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
-from benchmarks.scale.load import NO_CHECKS, connected, for_each, until_quiet, write, writes
-from finetune_operator.kinds import JOBS
+from benchmarks.scale.load import NO_CHECKS, connected, for_each, submit_job, until_quiet, writes
 from tests.cluster.cluster import (
     NAMESPACE,
     OPERATOR_NAMESPACE,
@@ -23,7 +23,6 @@ from tests.cluster.cluster import (
     kueue_object,
     queue_objects,
 )
-from tests.cluster.control_plane import job_manifest
 from tests.cluster.installation import install_chart
 from tests.waiting import until
 
@@ -55,11 +54,7 @@ def _install() -> None:
 
 async def _submit(numbers: range) -> None:
     async with connected(Path(os.environ["KUBECONFIG"])) as session:
-
-        async def submit(number: int) -> None:
-            await write(session, "POST", JOBS.path(NAMESPACE), job_manifest(f"job-{number}"))
-
-        await for_each(numbers, submit)
+        await for_each(numbers, partial(submit_job, session))
 
 
 def _time_listing(jobs: int) -> None:

@@ -6,14 +6,15 @@ This writes their Workloads itself, since Kueue on two cores would take most of 
 import asyncio
 import json
 import time
-from pathlib import Path
 from typing import Any
 
+from benchmarks.processes import peak_memory
 from benchmarks.scale.load import (
     NO_CHECKS,
     connected,
     for_each,
     fresh_plane,
+    submit_job,
     until_quiet,
     with_condition,
     workload_for,
@@ -22,7 +23,7 @@ from benchmarks.scale.load import (
 )
 from finetune_operator.kinds import JOBS, RAYJOBS, WORKLOADS
 from tests.cluster.cluster import NAMESPACE
-from tests.cluster.control_plane import ControlPlane, acts, job_manifest
+from tests.cluster.control_plane import ControlPlane, acts
 from tests.waiting import until
 
 QUIET_SECONDS = 60
@@ -47,7 +48,7 @@ def measure(jobs: int) -> None:
             reasons = [job["status"]["reason"] for job in plane.call("GET", JOBS.path())["items"]]
             print(
                 f"{reasons.count('WaitingForQuota')} queued: {count() - before} writes in {QUIET_SECONDS} s,"
-                f" {_peak_megabytes(operator)} MB at most"
+                f" {peak_memory(operator.pid) / 1e6:.0f} MB at most"
             )
 
         began, before = time.monotonic(), count()  # it was killed, and so has not given up the lease
@@ -57,7 +58,8 @@ def measure(jobs: int) -> None:
             seconds = time.monotonic() - began
             print(
                 f"restart: a new job is served after {seconds:.1f} s,"
-                f" with {until_quiet(count) - before} writes, {_peak_megabytes(operator)} MB at most"
+                f" with {until_quiet(count) - before} writes,"
+                f" {peak_memory(operator.pid) / 1e6:.0f} MB at most"
             )
 
 
@@ -65,9 +67,7 @@ async def _fill(plane: ControlPlane, jobs: int) -> None:
     async with connected(plane.kubeconfig) as session:
 
         async def queue(number: int) -> None:
-            uid = (await write(session, "POST", JOBS.path(NAMESPACE), job_manifest(f"job-{number}")))[
-                "metadata"
-            ]["uid"]
+            uid = (await submit_job(session, number))["metadata"]["uid"]
             workload = workload_for(await rayjobs.setdefault(uid, asyncio.Future()))
             del rayjobs[uid]
             await write(session, "POST", WORKLOADS.path(NAMESPACE), workload)
@@ -93,8 +93,3 @@ async def _fill(plane: ControlPlane, jobs: int) -> None:
             watching = group.create_task(watch())
             await for_each(range(jobs), queue)
             watching.cancel()
-
-
-def _peak_megabytes(process: Any) -> int:
-    kibibytes = Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]
-    return round(int(kibibytes) * 1024 / 1e6)

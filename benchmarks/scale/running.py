@@ -5,15 +5,17 @@ No node holds so many, so this writes their pods, Workloads and RayJob statuses 
 
 import asyncio
 import time
+from functools import partial
 from typing import Any
 
 import aiohttp
-import psutil
 
+from benchmarks.processes import cpu_seconds
 from benchmarks.scale.load import (
     connected,
     for_each,
     fresh_plane,
+    submit_job,
     with_condition,
     workload_for,
     write,
@@ -23,7 +25,7 @@ from finetune_api.base import now
 from finetune_operator.kinds import JOBS, PODS, RAYJOBS, WORKLOADS
 from finetune_operator.render.pod import REPORT_AUDIENCE
 from tests.cluster.cluster import NAMESPACE
-from tests.cluster.control_plane import ControlPlane, acts, job_manifest
+from tests.cluster.control_plane import ControlPlane, acts
 from tests.waiting import until
 
 WARM_UP_SECONDS, SECONDS = 15, 60
@@ -38,9 +40,7 @@ def measure(jobs: int) -> None:
 async def _measure(plane: ControlPlane, operator: Any, jobs: int) -> None:
     tokens: dict[str, str] = {}
     async with connected(plane.kubeconfig) as session, aiohttp.ClientSession(raise_for_status=True) as pods:
-        await for_each(
-            range(jobs), lambda n: write(session, "POST", JOBS.path(NAMESPACE), job_manifest(f"job-{n}"))
-        )
+        await for_each(range(jobs), partial(submit_job, session))
         until(lambda: len(plane.call("GET", RAYJOBS.path())["items"]) == jobs, interval=2)
         await for_each(
             plane.call("GET", RAYJOBS.path())["items"], lambda rayjob: _admit(session, rayjob, tokens)
@@ -67,10 +67,9 @@ async def _measure(plane: ControlPlane, operator: Any, jobs: int) -> None:
                 await asyncio.sleep(1)
 
         def spent() -> tuple[float, ...]:
-            cpu = sum(psutil.Process(operator.pid).cpu_times()[:2])
             return (
                 time.monotonic(),
-                cpu,
+                cpu_seconds(operator.pid),
                 writes(plane.metrics(), "finetunejobs", "rayjobs", "events", "tokenreviews"),
             )
 

@@ -3,7 +3,6 @@
 import importlib
 import json
 import os
-import resource
 import sys
 import tempfile
 import time
@@ -13,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
+
+from benchmarks.processes import peak_memory
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 TRAINER_SETTINGS: dict[str, dict[str, Any]] = {
@@ -55,14 +56,13 @@ class Stopwatch:
         self.mark("exported")
 
     def figures(self) -> dict[str, float]:
-        on_cpu = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         return {
             "step": (self.marks["done"] - self.marks["warm"]) / self.steps,
             "whole": self.marks["done"] - self.began,
             "save": self.marks["saved"] - self.marks["saving"],
             "validation": self.marks["validated"] - self.marks["validating"],
             "export": self.marks["exported"] - self.marks["validated"],
-            "memory": torch.cuda.max_memory_reserved() if DEVICE.type == "cuda" else on_cpu,
+            "memory": torch.cuda.max_memory_reserved() if DEVICE.type == "cuda" else peak_memory(),
         }
 
 
