@@ -54,6 +54,12 @@ def test_the_least_job_is_one_cpu_pod_that_waits_for_kueue():
     assert "nvidia" not in json.dumps(rayjob)
 
 
+@pytest.mark.parametrize("image", [None, "example.com/theirs:1"])
+def test_only_our_image_is_given_a_bash_env(image):
+    (container,) = head_of(render(job(image=image)))["containers"]
+    assert ("BASH_ENV" in [variable["name"] for variable in container["env"]]) == (image is None)
+
+
 def test_with_its_output_in_a_bucket_no_claim_is_writable():
     in_bucket = job(output="gs://models/runs", model={"tokenizer": "pvc://words/bert"})
     claims = [

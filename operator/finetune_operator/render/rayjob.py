@@ -22,7 +22,7 @@ _NODE_LIFETIMES = (600, 604_800)  # what GKE's queued provisioning takes
 # Node drains spend KubeRay's retries too, so its limit is only a bound. The run folder has the real one.
 _SPARE_RESTARTS = 50
 _HOLD_UNTIL_SAVED = f"touch {NOTICE_FOLDER}/{STOP_FILE} && flock {NOTICE_FOLDER}/{BUSY_FILE} true"
-_AWAIT_HEAD = "/etc/finetune/await_head.bash"  # bash passes over it in an image that lacks it
+_AWAIT_HEAD = "/etc/finetune/await_head.bash"
 # Each is a process that loads Ray while the job starts, and that a built-in task has no use for.
 _NO_LOG_MONITOR = {"include-log-monitor": "0"}  # KubeRay would drop a `false`
 _NO_AUTOSCALER = {"no-monitor": "true"}
@@ -108,15 +108,12 @@ def _ray_container(assignment: Assignment, settings: Settings) -> Json:
         limits | {"cpu": compute.cpu_quantity} | ({"ephemeral-storage": compute.disk} if compute.disk else {})
     )
     health = {"httpGet": {"path": "/api/healthz", "port": 52365}, "timeoutSeconds": 5}
-    own = {
+    own: Json = {
         # KubeRay appends `ray start`, in the same shell. Kubernetes turns each $$ into one $.
         "command": [f"ln -sf /proc/$$$$/fd/1 {POD_LOG}"],
         "resources": {"requests": requests, "limits": limits},
-        "env": [
-            # The hook does the waiting. Ray's own drain would hold the GPUs for 30 seconds more.
-            {"name": "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S", "value": "0"},
-            {"name": "BASH_ENV", "value": _AWAIT_HEAD},
-        ],
+        # The hook does the waiting. Ray's own drain would hold the GPUs for 30 seconds more.
+        "env": [{"name": "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S", "value": "0"}],
         "volumeMounts": [_NOTICE_MOUNT],
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "lifecycle": {"preStop": {"exec": {"command": ["sh", "-c", _HOLD_UNTIL_SAVED]}}},
@@ -124,6 +121,8 @@ def _ray_container(assignment: Assignment, settings: Settings) -> Json:
         "readinessProbe": health | {"periodSeconds": 1, "failureThreshold": 30},
         "livenessProbe": health | {"periodSeconds": 10, "failureThreshold": 60},
     }
+    if not spec.image:  # another image may need its own, to activate a conda environment for one
+        own["env"].append({"name": "BASH_ENV", "value": _AWAIT_HEAD})
     if spec.custom:
         given = {
             "env": [
