@@ -1,7 +1,9 @@
 """Speed must not change the result."""
 
 import threading
+from functools import partial
 
+import psutil
 import pytest
 import torch
 import transformers
@@ -9,11 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import cross_entropy
 
+from finetune_api.base import now
 from finetune_workloads.engine.aligned_head import align_head
 from finetune_workloads.engine.cpu_dropout import attention_with_dropout, use_cpu_dropout
 from finetune_workloads.engine.graphs import bucket, in_bucket
 from finetune_workloads.engine.packing import PACKABLE, enable_packing, with_packing
 from finetune_workloads.engine.passes import CONVOLUTIONAL
+from finetune_workloads.engine.saving import Saver
+from finetune_workloads.runs.checkpoints import Checkpoint, checkpoint_name
 from finetune_workloads.tasks.causal_lm import CausalLm
 from finetune_workloads.tasks.image_classification import ImageClassification
 from finetune_workloads.tasks.language_model import targets_at
@@ -161,6 +166,24 @@ def test_images_are_decoded_a_step_ahead_to_the_same_model(workspace, monkeypatc
     monkeypatch.setattr(ImageClassification, "collates_slowly", False)
     train(plan_for(workspace, "plain", **job))
     assert model_bytes(workspace, "ahead") == model_bytes(workspace, "plain")
+
+
+def test_saving_starts_no_team_of_threads_beside_trainings(workspace, request):
+    def native_threads():
+        return psutil.Process().num_threads() - threading.active_count()
+
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
+    saver, parts = Saver(plan_for(workspace), 0, 1), {"model": {"large": torch.ones(10**6)}}
+    before = native_threads()
+
+    saver.reserve(parts)
+    saver.start(
+        Checkpoint(fingerprint="a", name=checkpoint_name(1, 1), step=1, time=now()), parts, lambda: None
+    )
+    saver.wait()
+
+    assert native_threads() <= before
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5])

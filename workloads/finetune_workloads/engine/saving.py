@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
@@ -34,6 +35,9 @@ class Saver:
 
     Files hold whole tensors, so that any number of workers can load them. Of a sharded model each rank
     gathers and writes some, and leaves a receipt for the leader to seal the checkpoint with.
+
+    Its thread computes with NumPy alone. torch would give it a team of OpenMP threads, and with more of those
+    than cores, training's own sleep between all operations.
     """
 
     def __init__(self, plan: Plan, rank: int, writers: int) -> None:
@@ -56,7 +60,7 @@ class Saver:
                     own[part, name] = tensor.shape, tensor.dtype
         self._pending = self._thread.submit(
             self._copies.update,
-            ((key, torch.zeros(shape, dtype=dtype)) for key, (shape, dtype) in own.items()),
+            ((key, _touched(torch.empty(shape, dtype=dtype))) for key, (shape, dtype) in own.items()),
         )
 
     def start(self, checkpoint: Checkpoint, parts: Parts, when_whole: Callable[[], None]) -> None:
@@ -81,7 +85,7 @@ class Saver:
             self.wait()
 
     def _save(self, checkpoint: Checkpoint, parts: Parts, when_whole: Callable[[], None]) -> None:
-        if not all(tensor.isfinite().all() for tensor in parts["model"].values()):
+        if not all(np.isfinite(tensor.numpy()).all() for tensor in parts["model"].values()):
             raise loss_not_finite(checkpoint.step)
         plan, checkpoints = self._plan, self._plan.checkpoints
         self._write_patiently(checkpoints.place / checkpoint.name, checkpoint, parts)
@@ -133,6 +137,11 @@ class Saver:
                     f"{part}-{turn * self._writers + self._rank:05d}.safetensors",
                     safetensors.torch.save(shard),
                 )
+
+
+def _touched(tensor: Tensor) -> Tensor:
+    tensor.numpy().fill(0)
+    return tensor
 
 
 def loss_not_finite(step: int) -> JobError:

@@ -64,13 +64,16 @@ class ImageClassification(Classifier):
         return loaded
 
     def collate(self, rows: pa.RecordBatch, chance: Chance) -> Batch:
-        def pixels(content: bytes, random: np.random.RandomState) -> Batch:
+        def pixels(content: bytes, random: np.random.RandomState) -> dict[str, Any]:
             image = decode(content) if chance.epoch is None else self._varied(decode(content), random)
-            return dict(self.processor(image, return_tensors="pt"))
+            return dict(self.processor(image, return_tensors="np"))
 
         with ThreadPoolExecutor(torch.get_num_threads()) as threads:
             images = list(threads.map(pixels, rows["image"].to_pylist(), chance.of_rows()))
-        batch = {name: torch.cat([image[name] for image in images]) for name in images[0]}
+        # torch.cat would start a second team of OpenMP threads, which slows the first.
+        batch = {
+            name: torch.from_numpy(np.concatenate([image[name] for image in images])) for name in images[0]
+        }
         return batch | {"labels": torch.tensor(rows["label"].to_numpy())}
 
     def _varied(self, image: Image.Image, random: np.random.RandomState) -> Image.Image:
