@@ -10,7 +10,7 @@ from tests.samples import sample_rows, write_csv
 from tests.waiting import until
 
 JOB = {"compute": {"workers": 2}, "training": {"epochs": 200}, "checkpoint": {"everySeconds": 0}}
-RELEASE_SECONDS = 6
+RELEASE_SECONDS = 15  # half of the drain that the hook replaces; a busy node takes 6
 
 
 @pytest.fixture(scope="module")
