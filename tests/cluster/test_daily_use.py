@@ -134,6 +134,7 @@ def test_the_sdk_logs_in_with_a_token_and_never_mistakes_a_namesake(tmp_path):
     assert [job.name for job in client.list()] == ["twice"]
 
 
+@pytest.mark.lengthy
 def test_the_manuals_python(user, workspace):
     write_manifest(workspace, compute={"cpu": 1, "memory": "3Gi"})
     assert "'accuracy'" in user("python", "-c", block_with("Client()", "docs/commands.md", "python"))

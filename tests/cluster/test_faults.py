@@ -60,6 +60,7 @@ def test_a_killed_worker_a_killed_head_and_a_frozen_worker_are_each_retried():
     assert "all_reduce" in job.read("log.txt")
 
 
+@pytest.mark.lengthy
 def test_jobs_end_while_the_operator_is_down_and_it_learns_how(operator_switch):
     good = submit("unwatched", training={"epochs": 400})
     good.until_training()

@@ -4,6 +4,8 @@ import json
 import re
 from importlib.metadata import distribution
 
+import pytest
+
 from tests.cluster.cluster import apply, core_object, in_shell, kubectl, on_volume, submit
 from tests.cluster.test_preemption import preempt
 from tests.scripts import AWKWARD, BESIDE, EXAMPLES, PLAIN, custom, write_wheel
@@ -24,6 +26,7 @@ def test_a_plain_script_in_an_image_with_only_ray_gets_its_arguments_unchanged(p
     job.until_no_pods()
 
 
+@pytest.mark.lengthy
 def test_a_failing_script_is_retried_with_its_first_code_and_then_explained(pytestconfig):
     apply(core_object("ConfigMap", "failing", data={"train.py": "{}['rate']"}))
     script = custom(script="train.py", source="configmap://failing")
