@@ -27,6 +27,9 @@ class Order:
     def total_steps(self) -> int:
         return self.training.max_steps or (self.training.epochs or DEFAULT_EPOCHS) * self.steps_per_epoch
 
+    def epoch(self, step: int) -> int:
+        return step // self.steps_per_epoch
+
     def batch(self, step: int) -> Indices:
         """The global batch that follows `step` steps. An epoch's last one may be short."""
         epoch, position = divmod(step, self.steps_per_epoch)

@@ -93,12 +93,10 @@ class Loop:
         return None if self._stopping else self._export()
 
     def _take_step(self) -> None:
-        batch, epoch = self._order.batch(self._step), self._step // self._order.steps_per_epoch
+        batch, epoch = self._order.batch(self._step), self._order.epoch(self._step)
         if self._learner.task.collates_slowly:
             later = self._step + 1
-            self._learner.expect(
-                self._train_rows, self._order.batch(later), later // self._order.steps_per_epoch
-            )
+            self._learner.expect(self._train_rows, self._order.batch(later), self._order.epoch(later))
         every = self._plan.spec.checkpoint
         while True:
             fits = self._learner.backward(self._train_rows, batch, self._step, epoch)
