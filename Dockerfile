@@ -1,7 +1,7 @@
 # Two targets: `workloads` trains, and `operator` runs the operator and the small pods that need no torch.
 # docs/install.md has the commands.
-# The base must be Debian with Python 3.11 or later.
-ARG BASE_IMAGE=python:3.12-slim-bookworm
+# The base must be Debian with Python 3.14.
+ARG BASE_IMAGE=python:3.14-slim-trixie
 
 # The dependencies as plain lists, so that editing the source or a tool's settings reinstalls none.
 FROM ${BASE_IMAGE} AS requirements
@@ -58,13 +58,13 @@ RUN pip install --quiet --no-deps /wheel/*.whl && echo '{}' >ray_bootstrap_confi
 RUN if [ "$VARIANT" = cpu ]; then \
       sed -i '/^Requires-Dist: triton/d' /opt/venv/lib/python*/site-packages/torch-*.dist-info/METADATA; fi
 COPY workloads/finetune_workloads/pod/await_head.bash /etc/finetune/
-# GKE mounts the driver at /usr/local/nvidia.
+# GKE mounts the driver at /usr/local/nvidia. Compiled code stays out of /tmp/cache, which jobs may share.
 ENV PATH=$PATH:/usr/local/nvidia/bin \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     HF_HOME=/tmp/cache/huggingface \
-    TRITON_CACHE_DIR=/tmp/cache/triton \
-    TORCHINDUCTOR_CACHE_DIR=/tmp/cache/inductor \
+    TRITON_CACHE_DIR=/tmp/compiled/triton \
+    TORCHINDUCTOR_CACHE_DIR=/tmp/compiled/inductor \
     RAY_USAGE_STATS_ENABLED=0 \
     RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:1/
 USER 1000:1000

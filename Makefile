@@ -1,19 +1,22 @@
-PYTHON ?= python3
 BIN := .venv/bin
+UV := VIRTUAL_ENV=.venv $(BIN)/uv pip
 HARNESS := tests/cluster/harness
 OPERATOR_IMAGE ?= finetune-operator:0.1.0
 WORKLOADS_IMAGE ?= finetune-workloads:0.1.0
 RAY_IMAGE ?= finetune-ray-only:test
 VARIANT ?= gpu
 SERVICES ?= $(HOME)/.cache/finetune-services
+GPU_PYTHON ?= $(or $(wildcard $(BIN)/python),python3)
+PYTHONS ?= $(HOME)/.cache/finetune-pythons
 
-.PHONY: install demo lint format test test-services test-cluster cluster-parts soak generate constraints images
+.PHONY: install demo lint format test test-pythons test-services test-cluster cluster-parts gpu-check soak generate constraints images
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[operator,train,dev]'
+.venv/installed: pyproject.toml constraints.txt .python-version
+	@python=$$(scripts/find-python) && $$python -m venv --clear .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt uv
+	$(UV) install --quiet --compile-bytecode --constraint constraints.txt --editable '.[operator,train,dev]'
 	touch $@
 
 demo: install
@@ -31,7 +34,11 @@ format: install
 	$(BIN)/ruff check --fix .
 
 test: install
-	$(BIN)/pytest --ignore tests/cluster --ignore tests/services $(PYTEST_ARGS)
+	$(BIN)/pytest --ignore tests/cluster --ignore tests/services --ignore tests/pythons $(PYTEST_ARGS)
+
+test-pythons: install
+	tests/pythons/install $(PYTHONS)
+	PYTHONS=$(PYTHONS) $(BIN)/pytest tests/pythons $(PYTEST_ARGS)
 
 test-services test-cluster: export PATH := $(PATH):$(SERVICES)/bin
 
@@ -55,18 +62,21 @@ cluster-parts:
 	$(HARNESS)/install
 	$(HARNESS)/build-images
 
+# It installs nothing, since a GPU host may have no network.
+gpu-check:
+	PYTHONPATH=api:client:workloads $(GPU_PYTHON) -m benchmarks.gpu_check $(GPU_CHECK)
+
 soak: install
 	SOAK_KILLS=100 $(BIN)/pytest tests/local/test_soak.py --timeout 0 -s
 
 generate: install
 	$(BIN)/python scripts/generate.py
 
-# Upgrades everything but torch. torch pins its own CUDA libraries.
-constraints:
-	$(PYTHON) -m venv --clear .venv
-	$(BIN)/pip install --quiet "$$(grep ^torch== constraints.txt)" --editable '.[operator,train,dev]'
-	pins=$$(head -n 1 constraints.txt; $(BIN)/pip freeze --exclude-editable | grep -vE '^(nvidia-|cuda-|triton)'); \
-		echo "$$pins" >constraints.txt
+# torch pins its own CUDA libraries, and another build of it needs others.
+constraints: install
+	pins=$$($(UV) compile --quiet --all-extras --no-header --no-annotate pyproject.toml) && \
+		(head -n 1 constraints.txt; echo "$$pins" | grep -vE '^(nvidia-|cuda-|triton)') >constraints.new
+	mv constraints.new constraints.txt
 
 images:
 	docker build --target operator --tag $(OPERATOR_IMAGE) .

@@ -11,12 +11,15 @@ permissions:
 jobs:
   local:
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 45
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
-        with: {python-version: "3.11"}
-      - run: make lint test demo
+        with: {python-version-file: .python-version}
+      - uses: mamba-org/setup-micromamba@v2
+      - name: Make room for two builds of torch
+        run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android /opt/ghc
+      - run: make lint test test-pythons demo
 
   # These runners have cgroup v2 and Docker, so the suite runs on kind instead of the project's own cluster.
   cluster:
@@ -25,7 +28,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
-        with: {python-version: "3.11"}
+        with: {python-version-file: .python-version}
       - uses: actions/setup-go@v6
         with: {go-version: stable, cache: false}
       - uses: mamba-org/setup-micromamba@v2

@@ -20,6 +20,13 @@ from tests.waiting import until
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 TOKEN = "test-admin"
 _BORROWED = ("rayjobs.ray.io", "workloads.kueue.x-k8s.io", "workloadpriorityclasses.kueue.x-k8s.io")
+_CERTIFICATES = (
+    "-subj /CN=test -keyout tls.key -out tls.crt -addext subjectAltName=IP:127.0.0.1",
+    # The name localhost is served under an authority without a key usage, as on MicroK8s.
+    "-subj /CN=lax -keyout lax-ca.key -out lax-ca.crt",
+    "-subj /CN=localhost -keyout lax.key -out lax.crt -CA lax-ca.crt -CAkey lax-ca.key"
+    " -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE",
+)
 
 
 def job_manifest(name, **changes):
@@ -40,9 +47,9 @@ class ControlPlane(ExitStack):
         )
 
     def __enter__(self):
-        key = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout tls.key -out tls.crt"
-        key += " -addext subjectAltName=IP:127.0.0.1"
-        subprocess.run(["openssl", *key.split()], cwd=self.folder, check=True, capture_output=True)
+        for options in _CERTIFICATES:
+            command = f"openssl req -x509 -newkey rsa:2048 -nodes {options}"
+            subprocess.run(command.split(), cwd=self.folder, check=True, capture_output=True)
         (self.folder / "tokens.csv").write_text(f"{TOKEN},admin,admin,system:masters")
         clients, peers = (f"http://127.0.0.1:{port}" for port in (self._etcd, self._peers))
         etcd = [
@@ -66,7 +73,7 @@ class ControlPlane(ExitStack):
             --service-cluster-ip-range=10.97.0.0/24 --authorization-mode=RBAC
             --tls-cert-file=tls.crt --tls-private-key-file=tls.key --token-auth-file=tokens.csv
             --service-account-issuer=https://test --service-account-key-file=tls.crt
-            --service-account-signing-key-file=tls.key
+            --service-account-signing-key-file=tls.key --tls-sni-cert-key=lax.crt,lax.key
         """
         self._server.enter_context(running(["kube-apiserver", *options.split()], self.folder))
         until(lambda: answers(self._session, f"{self.url}/readyz"), 60)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -37,6 +38,11 @@ class Api:
 
         configuration.retries = False
         self._client: Any = client.ApiClient(configuration)
+        if configuration.verify_ssl and configuration.ssl_ca_cert:
+            # Verifies as kubectl does. Python also demands extensions that some clusters' authorities lack.
+            context = urllib3.util.create_urllib3_context()
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+            self._client.rest_client.pool_manager.connection_pool_kw["ssl_context"] = context
         self.namespace = namespace
         self.server: str = configuration.host
 

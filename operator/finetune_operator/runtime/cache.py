@@ -130,7 +130,7 @@ def _slim(kind: Kind, item: Json) -> Json:
 
 
 def _interned(value: Any) -> Any:
-    """All jobs have the same keys. Values are left alone: Python 3.12 never frees what is interned."""
+    """All jobs have the same keys."""
     if isinstance(value, dict):
         return {sys.intern(key): _interned(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import ssl
 import time
 from typing import Any
 
@@ -96,7 +97,8 @@ class Watches:
 
         @kopf.on.login(registry=registry)
         def log_in(**arguments: Any) -> kopf.ConnectionInfo | None:
-            return kopf.login_with_service_account(**arguments) or kopf.login_with_kubeconfig(**arguments)
+            found = kopf.login_with_service_account(**arguments) or kopf.login_with_kubeconfig(**arguments)
+            return found and _Login(**vars(found))
 
         namespaces = self._settings.watch_namespaces
         # `kopf.operator` would end with cancelling every task on the loop, ours too.
@@ -115,6 +117,14 @@ class Watches:
             ends = await asyncio.gather(*tasks, return_exceptions=True)
         if failure := next((end for end in ends if isinstance(end, Exception)), None):
             raise failure
+
+
+class _Login(kopf.ConnectionInfo):
+    def as_ssl_context(self) -> ssl.SSLContext:
+        """Verifies as kubectl does. Python also demands extensions that some clusters' authorities lack."""
+        context = super().as_ssl_context()
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        return context
 
 
 class _NoDiffs(kopf.AnnotationsDiffBaseStorage):
