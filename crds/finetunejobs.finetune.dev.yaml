@@ -300,6 +300,13 @@ spec:
                       that does not fit one.
                     type: boolean
                     default: false
+                  optimize:
+                    enum:
+                    - auto
+                    - none
+                    type: string
+                    description: 'By default auto: the job checks faster paths against the plain one, and trains
+                      on the best that passes. none keeps to the plain path.'
                   learningRate:
                     exclusiveMinimum: true
                     type: number
@@ -1225,8 +1232,8 @@ spec:
                 pattern: ^((pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|(gs|s3|gcsfuse)://[A-Za-z0-9][-A-Za-z0-9_.]*)(/.*)?|([^:]|:+[^:/]|:+/[^:/])+)$
                 type: string
                 description: 'Another run to continue: a FineTuneJob''s name, or its run folder. It is only read.
-                  Its task, model, data and training must be this job''s, but for microBatchSize, gradientCheckpointing
-                  and sharded.'
+                  Its task, model, data and training must be this job''s, but for microBatchSize, gradientCheckpointing,
+                  sharded and optimize.'
               suspend:
                 description: Set it to save and free the quota. Clear it to queue again and continue from the same
                   step.
@@ -1486,6 +1493,42 @@ spec:
                 - step
                 type: object
                 description: How far training has come.
+              execution:
+                properties:
+                  path:
+                    description: 'How the model runs: plain, unpadded, graphs or compiled.'
+                    maxLength: 64
+                    type: string
+                  reason:
+                    maxLength: 1000
+                    type: string
+                    description: Why it is on no higher path.
+                  speedup:
+                    type: number
+                    description: The speed of its forward and backward passes over the plain path's, as measured
+                      in this job.
+                  scaling:
+                    properties:
+                      processes:
+                        description: Those that train together.
+                        type: integer
+                      networkShare:
+                        description: The share of a step that they spend waiting for each other's gradients.
+                        type: number
+                      speedup:
+                        description: An estimate of their speed over that of one process, from the time that each
+                          spends computing.
+                        type: number
+                    required:
+                    - processes
+                    - networkShare
+                    - speedup
+                    type: object
+                    description: What more than one process gains, as measured on the attempt's first steps.
+                required:
+                - path
+                type: object
+                description: The path that the model trains on, and why.
               trials:
                 properties:
                   total:

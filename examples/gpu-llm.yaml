@@ -1,4 +1,5 @@
-# A 7B model with QLoRA on one L4, from and to Cloud Storage. The Secret `hub` holds HF_TOKEN.
+# A 7B model with QLoRA on two L4s, from and to Cloud Storage. The Secret `hub` holds HF_TOKEN.
+# More workers pay here, since they exchange only the adapter's gradient, once in a long step.
 apiVersion: finetune.dev/v1alpha1
 kind: FineTuneJob
 metadata:
@@ -11,7 +12,7 @@ spec:
   data:
     train: gs://team-data/conversations/*.jsonl.gz
   training: {epochs: 2, batchSize: 16, gradientCheckpointing: true}
-  compute: {accelerator: nvidia-l4, memory: 24Gi}
+  compute: {workers: 2, accelerator: nvidia-l4, memory: 24Gi}
   output: gs://team-models/runs
   publish: {repo: my-team/shop-assistant}
   secrets: [hub]

@@ -1,4 +1,5 @@
-# Two pods with one L4 each, at low priority in a team's queue.
+# One L4, at low priority in a team's queue. A second pod would make this job slower: the two would take
+# longer to exchange BERT's gradient than to compute it.
 apiVersion: finetune.dev/v1alpha1
 kind: FineTuneJob
 metadata:
@@ -12,6 +13,6 @@ spec:
     validation: pvc://team-storage/intents/dev.csv
     columns: {text: text, label: category}
   training: {epochs: 3, batchSize: 32, learningRate: 2e-5, maxLength: 128}
-  compute: {workers: 2, gpusPerWorker: 1, accelerator: nvidia-l4}
+  compute: {accelerator: nvidia-l4}
   queue: {name: default, priority: low}
   output: pvc://team-storage/runs

@@ -179,6 +179,6 @@ def write_manifest(folder, file="job.yaml", **changes):
 
 
 RUN_FOLDER = [
-    *("attempts", "checkpoints", "encoded", "findings.json", "log.txt"),
+    *("attempts", "checkpoints", "encoded", "execution.json", "findings.json", "log.txt"),
     *("metrics.jsonl", "model", "report.html", "result.json", "tensorboard"),
 ]

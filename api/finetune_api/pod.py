@@ -11,6 +11,7 @@ from finetune_api.spec import Spec
 from finetune_api.status import (
     ATTEMPTS_SHOWN,
     Attempt,
+    Execution,
     Message,
     Progress,
     ReasonName,
@@ -50,6 +51,8 @@ class Assignment(Model):
     run_folder: str
     resume_from: str | None = None
     """The run folder that spec.resumeFrom stands for."""
+    cache_key: str | None = None
+    """Signs the job's compiled code. Only who may read the job's namespace can know it."""
     report_url: str
     report_seconds: float
 
@@ -75,6 +78,7 @@ class Report(Model):
     retries: int = 0
     steps_repeated: int = 0
     progress: Progress | None = None
+    execution: Execution | None = None
     trials: Trials | None = None
     checkpoint: SavedCheckpoint | None = None
     outcome: Outcome | None = None

@@ -40,6 +40,7 @@ class Reason(StrEnum):
 
     # Running
     PREPARING = "Preparing"
+    OPTIMIZING = "Optimizing"
     TRAINING = "Training"
     VALIDATING = "Validating"
     EXPORTING = "Exporting"
@@ -48,6 +49,7 @@ class Reason(StrEnum):
 
     # The end of an attempt, after which another may follow
     STOPPED = "Stopped"
+    PATH_FAILED = "PathFailed"
     WORKER_LOST = "WorkerLost"
     HEAD_LOST = "HeadLost"
     STALLED = "Stalled"
@@ -88,6 +90,9 @@ RETRYABLE = frozenset(
         Reason.SCRIPT_FAILED,
     }
 )
+
+WITHOUT_RETRY = frozenset({Reason.STOPPED, Reason.PATH_FAILED})
+"""Another attempt follows these, and spends no retry."""
 
 BAD_INPUT = frozenset(
     {

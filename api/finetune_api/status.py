@@ -60,6 +60,42 @@ class Progress(Model):
     """The step and the total, as `kubectl get` shows them."""
 
 
+class Scaling(Model):
+    processes: int
+    """Those that train together."""
+    network_share: float
+    """The share of a step that they spend waiting for each other's gradients."""
+    speedup: float
+    """An estimate of their speed over that of one process, from the time that each spends computing."""
+
+
+class Execution(Model):
+    path: Annotated[str, Field(max_length=64)]
+    """How the model runs: plain, unpadded, graphs or compiled."""
+    reason: Message | None = None
+    """Why it is on no higher path."""
+    speedup: float | None = None
+    """The speed of its forward and backward passes over the plain path's, as measured in this job."""
+    scaling: Scaling | None = None
+    """What more than one process gains, as measured on the attempt's first steps."""
+
+    @property
+    def summary(self) -> str:
+        gain = f", {self.speedup:.1f} times as fast as the plain one" if self.speedup else ""
+        return f"Training on the {self.path} path{gain}. {self.reason or ''}".strip()
+
+    @property
+    def caution(self) -> str | None:
+        scaling = self.scaling
+        if scaling is None or (scaling.network_share < 0.5 and scaling.speedup >= 1):
+            return None
+        return (
+            f"The {scaling.processes} processes spend {scaling.network_share:.0%} of a step exchanging"
+            f" gradients, and are about {scaling.speedup:.1f} times as fast as one would be."
+            " Use fewer workers, more GPUs in each, a larger batchSize, or lora."
+        )
+
+
 class BestTrial(Model):
     number: int
     """From 1."""
@@ -129,6 +165,8 @@ class Status(Model):
     """1 for the next in line in the ClusterQueue. Shown for the first 100."""
     progress: Progress | None = None
     """How far training has come."""
+    execution: Execution | None = None
+    """The path that the model trains on, and why."""
     trials: Trials | None = None
     """Where a sweep stands."""
     checkpoint: SavedCheckpoint | None = None

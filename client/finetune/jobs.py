@@ -13,7 +13,7 @@ from finetune.tables import Row, as_html, facts_as_html
 from finetune_api import job as api
 from finetune_api.base import Json, Model, now
 from finetune_api.reasons import JobError
-from finetune_api.status import Progress
+from finetune_api.status import Execution, Progress
 
 _BARS = "▁▂▃▄▅▆▇█"
 
@@ -81,6 +81,8 @@ class FineTuneJob(api.FineTuneJob):
             "Queue": status.queue and status.queue + position,
             "Progress": progress and figures_of(progress, not status.finished),
             "Loss": progress and progress.curve and _sparkline(progress.curve),
+            "Execution": status.execution and status.execution.summary,
+            "Caution": status.execution and status.execution.caution,
             "Trials": trials
             and f"{trials.done} done ({trials.stopped} stopped early), {trials.running} running,"
             f" {trials.failed} failed, of {trials.total}",
@@ -112,6 +114,7 @@ class Result(Model):
     best_step: int | None = None
     rows: dict[str, int] | None = None
     labels: list[str] | None = None
+    execution: Execution | None = None
     best_trial: int | None = None
     trials: list[Json] | None = None
 

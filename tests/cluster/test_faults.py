@@ -4,15 +4,18 @@ import json
 
 import pytest
 
+from finetune_api.locations import path_in_pod
 from tests.cluster.cluster import (
     OPERATOR_NAMESPACE,
     apply,
     get,
+    in_shell,
     kubectl,
     on_volume,
     operator_log,
     submit,
 )
+from tests.local.test_step_down import SABOTAGE
 from tests.waiting import until
 
 JOB = {"compute": {"workers": 2}, "training": {"epochs": 300}, "checkpoint": {"everySteps": 50}}
@@ -58,6 +61,21 @@ def test_a_killed_worker_a_killed_head_and_a_frozen_worker_are_each_retried():
     assert (status["retries"], status["preemptions"]) == (3, 0)
     assert status["metrics"]["accuracy"] > 0.9
     assert "all_reduce" in job.read("log.txt")
+
+
+def test_a_fast_path_that_kills_its_whole_pod_costs_a_rung_and_no_retry():
+    location = "pvc://storage/sabotage"
+    code = SABOTAGE.format(fault="os.kill(-1, signal.SIGKILL); time.sleep(600)", when="time.sleep(1) is None")
+    in_shell("sh", "-c", 'mkdir -p "$0" && cat >"$0/sitecustomize.py"', on_volume(location), stdin=code)
+    ray = {"name": "ray", "env": [{"name": "PYTHONPATH", "value": path_in_pod(location)}]}
+
+    job = submit("spoiled", limits={"retries": 0}, podTemplate={"spec": {"containers": [ray]}})
+    status = job.until_phase("Succeeded")
+
+    assert [attempt["reason"] for attempt in status["attempts"]] == ["PathFailed", "Completed"]
+    assert (status["retries"], status["execution"]["path"]) == (0, "plain")
+    said = [event["message"] for event in job.events() if event["reason"] == "PathChosen"]
+    assert any(line.startswith("Training on the plain path. The unpadded path failed: ") for line in said)
 
 
 @pytest.mark.lengthy

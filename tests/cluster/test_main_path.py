@@ -34,13 +34,19 @@ def test_two_jobs_take_turns_in_a_queue_with_room_for_one():
         assert status["metrics"] == json.loads(job.read("result.json"))["metrics"]
         assert status["metrics"]["accuracy"] > 0.9
         assert (status["preemptions"], status["retries"], status["stepsRepeated"]) == (0, 0, 0)
+        assert status["execution"] == json.loads(job.read("result.json"))["execution"]
+        assert status["execution"]["path"] == "unpadded"
         labels = in_shell("python", "-c", PREDICT, on_volume(status["model"]))
         assert json.loads(labels) == ["fruit", "tool", "bird"]
         job.until_no_pods()
     assert in_shell("ls", "-A", on_volume(first.status["runFolder"])).split() == RUN_FOLDER
     assert "on 2 CPU process(es)" in first.read("log.txt")
-    assert {"StartingPods", "Running", "Completed"} <= {event["reason"] for event in first.events()}
-    assert all(event["type"] == "Normal" for event in first.events())
+    assert first.status["execution"]["speedup"] > 0
+    assert first.status["execution"]["scaling"]["processes"] == 2
+    assert {"StartingPods", "Running", "PathChosen", "Completed"} <= {
+        event["reason"] for event in first.events()
+    }
+    assert all(event["type"] == "Normal" for event in first.events() if event["reason"] != "NetworkBound")
 
     header, row, _ = kubectl("get", "ftj").splitlines()
     assert header.split() == ["NAME", "PHASE", "REASON", "QUEUE", "PROGRESS", "LOSS", "AGE"]

@@ -9,11 +9,11 @@ from contextlib import contextmanager
 import pytest
 import requests
 
-from finetune import Client
+from finetune import Client, ClusterUnreachable
 from finetune_operator.kinds import JOBS, RAYJOBS
 from tests.cluster.bad_network import BadNetwork
-from tests.cluster.cluster import NAMESPACE
-from tests.cluster.control_plane import CRDS, ControlPlane, acts, answers
+from tests.cluster.cluster import NAMESPACE, write_kubeconfig
+from tests.cluster.control_plane import CRDS, TOKEN, ControlPlane, acts, answers
 from tests.waiting import until
 
 TAKEOVER_SECONDS = 20
@@ -145,3 +145,19 @@ def test_malformed_jobs_stall_no_other(plane):
         assert "spec.checkpoint.keep" in plane.status("unreadable")["message"]
         until(lambda: plane.status("refused-0").get("reason") == "RayJobRefused", 10)
         assert answers(requests, f"{operator.url}/metrics")
+
+
+def test_an_authority_that_only_python_finds_fault_with_is_trusted_and_no_other(plane, tmp_path):
+    server, authority = plane.url.replace("127.0.0.1", "localhost"), str(plane.folder / "lax-ca.crt")
+    with pytest.raises(requests.exceptions.SSLError, match="key usage"):
+        requests.get(server, verify=authority, timeout=10)
+    lax, other = (
+        write_kubeconfig(tmp_path / name, TOKEN, {"server": server, "certificate-authority": file})
+        for name, file in (("lax", authority), ("other", plane.certificate))
+    )
+
+    with acting(plane, lax):
+        serves(plane, "lax")
+    assert Client(kubeconfig=lax, namespace=NAMESPACE).get("lax").status.ray_job
+    with pytest.raises(ClusterUnreachable, match="CERTIFICATE_VERIFY_FAILED"):
+        Client(kubeconfig=other, namespace=NAMESPACE).get("lax")

@@ -143,7 +143,8 @@ def test_a_typo_fails_a_waiting_job_before_it_takes_any_quota():
 
 
 def test_an_error_that_would_recur_fails_at_once_and_keeps_its_log_and_report():
-    job = submit("diverging", training={"learningRate": 1e30})
+    # On a fast path, the job would first try the plain one.
+    job = submit("diverging", training={"learningRate": 1e30, "optimize": "none"})
     status = job.until_phase("Failed")
 
     assert (status["reason"], status["retries"], len(status["attempts"])) == ("LossNotFinite", 0, 1)

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import signal
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import safetensors.torch
@@ -12,6 +13,7 @@ import torch.distributed as dist
 
 from finetune_api.job import parse_job
 from finetune_workloads.driver.planning import make_plan
+from finetune_workloads.driver.step_down import verdicts_so_far
 from finetune_workloads.engine.group import Group
 from finetune_workloads.engine.loop import Loop
 from finetune_workloads.inputs import Inputs
@@ -33,14 +35,21 @@ def inputs_for(workspace, task="text-classification", **changes):
 def plan_for(workspace, run="run", attempt=1, resume_from=None, **changes):
     inputs = inputs_for(workspace, **changes)
     source = RunFolder(inputs.locate(resume_from)) if resume_from else None
-    return make_plan(inputs, RunFolder(inputs.locate(run)), attempt, source, None)
+    plan = make_plan(inputs, RunFolder(inputs.locate(run)), attempt, source, None)
+    return replace(plan, verdicts=verdicts_so_far(plan))
 
 
 def train(plan, stop_after=None, group=ALONE):
     """`stop_after` counts the loop's looks at the notice: one a step, and one a batch of validation."""
     looks, events = iter(range(1, 10**9)), []
     trained = Loop(plan, group, events.append, lambda: next(looks) == stop_after).run()
+    # A fast path that broke would otherwise pass every test, on the plain one.
+    assert not any("failed" in (execution.reason or "") for execution in executions_in(events))
     return trained, events
+
+
+def executions_in(events):
+    return [event.execution for event in events if event.kind == "chosen"]
 
 
 def history_in(events):
@@ -57,7 +66,7 @@ def model_bytes(workspace, run="run"):
 
 def _processes():
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "peft", "sklearn.metrics", "torch.distributed.fsdp"])
+    context.set_forkserver_preload([__name__, "peft", "torch.distributed.fsdp"])
     return context
 
 

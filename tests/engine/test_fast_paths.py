@@ -1,7 +1,9 @@
 """Speed must not change the result."""
 
 import threading
+from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -12,21 +14,29 @@ from hypothesis import strategies as st
 from torch.nn.functional import cross_entropy
 
 from finetune_api.base import now
-from finetune_workloads.engine.aligned_head import align_head
-from finetune_workloads.engine.cpu_dropout import attention_with_dropout, use_cpu_dropout
-from finetune_workloads.engine.graphs import bucket, in_bucket
-from finetune_workloads.engine.packing import PACKABLE, enable_packing, with_packing
-from finetune_workloads.engine.passes import CONVOLUTIONAL
+from finetune_api.spec import Lora
+from finetune_workloads.engine.building import set_training, trainable
+from finetune_workloads.engine.gradients import ReplicatedGradients
+from finetune_workloads.engine.paths import compiled
+from finetune_workloads.engine.paths.attention import attend
+from finetune_workloads.engine.paths.cpu_dropout import CpuDropout
+from finetune_workloads.engine.paths.layout import Layout
+from finetune_workloads.engine.paths.packing import PACKABLE, Packer, bucket, layers_of
+from finetune_workloads.engine.paths.plain import PlainPath
+from finetune_workloads.engine.paths.unpadded import IMAGE_MODELS, UnpaddedPath
+from finetune_workloads.engine.paths.working_copy import WorkingCopy
 from finetune_workloads.engine.saving import Saver
+from finetune_workloads.models.lora import add_adapters
+from finetune_workloads.models.source import Loaded
 from finetune_workloads.runs.checkpoints import Checkpoint, checkpoint_name
 from finetune_workloads.tasks.causal_lm import CausalLm
+from finetune_workloads.tasks.chunked_head import CHUNK_LOGITS, ChunkedHead
 from finetune_workloads.tasks.image_classification import ImageClassification
 from finetune_workloads.tasks.language_model import targets_at
-from finetune_workloads.tasks.task import on_device
 from finetune_workloads.tasks.text_classification import TextClassification
 from finetune_workloads.tasks.token_loss import BLOCK_LOGITS, NO_LABEL, token_loss
-from tests.engine.runs import model_bytes, plan_for, train
-from tests.samples import write_model
+from tests.engine.runs import ALONE, model_bytes, plan_for, train
+from tests.engine.stand_ins import flash_attention_on_cpu
 
 PAD, LENGTHS = 1, [19, 3, 11, 2, 7]
 SIZE = {
@@ -39,12 +49,31 @@ SIZE = {
 # Windows shorter than the rows, and keys that heads share.
 TRAITS = {
     "modernbert": {"local_attention": 4, "cls_token_id": 2, "sep_token_id": 2},
-    "gemma3_text": {"sliding_window": 4, "num_key_value_heads": 2, "head_dim": 8},
+    "gemma3_text": {
+        "sliding_window": 4,
+        "num_key_value_heads": 2,
+        "head_dim": 8,
+        "final_logit_softcapping": 2.0,
+    },
     "mistral": {"sliding_window": 4, "num_key_value_heads": 2},
 } | {name: {"num_key_value_heads": 2, "head_dim": 8} for name in ("llama", "qwen2", "qwen3")}
 
 
-def model_and_batch(architecture, classifies, dropout=0):
+CLOSE = {"atol": 1e-4, "rtol": 1e-4}
+AS_ON = {
+    "a CPU": {"varlen": False, "few_shapes": False},
+    "a T4": {"varlen": False, "few_shapes": True},
+    "an H100": {"varlen": True, "few_shapes": True},
+}
+
+
+@pytest.fixture(autouse=True)
+def flash_attention():
+    with flash_attention_on_cpu():
+        yield
+
+
+def text_model(architecture, classifies, dropout=0):
     torch.manual_seed(0)
     settings = (
         SIZE | TRAITS.get(architecture, {}) | {"pad_token_id": PAD, "bos_token_id": 2, "eos_token_id": 2}
@@ -57,70 +86,112 @@ def model_and_batch(architecture, classifies, dropout=0):
     )
     is_encoder = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
     head = "SequenceClassification" if classifies else "MaskedLM" if is_encoder else "CausalLM"
-    model = getattr(transformers, f"AutoModelFor{head}").from_config(config).eval()
+    return getattr(transformers, f"AutoModelFor{head}").from_config(config)
 
-    present = torch.arange(max(LENGTHS)) < torch.tensor(LENGTHS)[:, None]
+
+def text_batch(classifies, lengths=LENGTHS):
+    present = torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]
     batch = {
         "input_ids": torch.randint(3, 50, present.shape).where(present, PAD),
         "attention_mask": present.long(),
     }
     if classifies:
-        return model, batch | {"labels": torch.tensor([0, 1, 1, 0, 1])}
+        return batch | {"labels": torch.arange(len(lengths)) % 2}
     predicts = present & (torch.rand(present.shape) < 0.5)
-    return model, batch | targets_at(predicts.numpy(), torch.randint(3, 50, (int(predicts.sum()),)).numpy())
+    return batch | targets_at(predicts.numpy(), torch.randint(3, 50, (int(predicts.sum()),)).numpy())
 
 
-def loss_and_gradients(model, batch):
-    model.zero_grad()
-    loss = (CausalLm if "positions" in batch else TextClassification).loss(None, model, batch)
-    loss.backward()
-    return loss, {name: parameter.grad for name, parameter in model.named_parameters()}
+def with_adapters(model):
+    add_adapters(Loaded(model, set()), Lora(rank=4), None, trains_head=False)
+    for weight in trainable(model).values():
+        torch.nn.init.normal_(weight, std=0.2)
+    return model
 
 
+class Paths:
+    """A model's plain path and a fast one, laid out as on some device."""
+
+    def __init__(self, model, classifies, device="a CPU", kind=UnpaddedPath):
+        tokenizer = SimpleNamespace(pad_token_id=PAD)
+        task = (TextClassification if classifies else CausalLm)(None, tokenizer, 64, [])
+        self._gradients = ReplicatedGradients(list(trainable(model).values()), ALONE, torch.ones(()))
+        set_training(model)
+        self.plain = PlainPath(model, task, self._gradients, torch.float32)
+        self.fast = kind(WorkingCopy(model, self._gradients, torch.float32), task, 40)
+        self.fast._packer = self.fast._packer and replace(self.fast._packer, **AS_ON[device])
+
+    def outcome(self, path, *batches):
+        self._gradients.buffer.fill_(1)  # which the first micro-batch must replace
+        for number, batch in enumerate(batches):
+            path.backward(path.lay_out(batch | {"weight": torch.tensor(0.5)}), number == 0, False)
+        return [self._gradients.loss.clone(), *(view.clone() for view in self._gradients.views.values())]
+
+    def assert_same(self, *batches):
+        found, expected = (self.outcome(path, *batches) for path in (self.fast, self.plain))
+        torch.testing.assert_close(found, expected, **CLOSE)
+
+
+@pytest.mark.parametrize("device", AS_ON)
 @pytest.mark.parametrize("classifies", [True, False])
 @pytest.mark.parametrize("architecture", sorted(PACKABLE))
-def test_packed_and_in_a_bucket_a_batch_has_the_same_loss_and_gradients(architecture, classifies):
-    model, batch = model_and_batch(architecture, classifies)
-    plain = loss_and_gradients(model, batch)
-    assert enable_packing(model)
-    seen = []
-    layers = next(module for module in model.modules() if isinstance(module, torch.nn.ModuleList))
-    layers[1].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].shape[:2]))
+def test_unpadded_a_batch_has_the_same_loss_and_gradients(architecture, classifies, device):
+    paths, seen = Paths(text_model(architecture, classifies), classifies, device), []
+    layers_of(paths.fast.model)[1].register_forward_pre_hook(
+        lambda _, inputs: seen.append(inputs[0].shape[:2])
+    )
 
-    for fast in (
-        with_packing(batch, sum(LENGTHS)),
-        with_packing(in_bucket(batch, PAD, 64, False), 56),
-        batch,
-    ):
-        torch.testing.assert_close(loss_and_gradients(model, fast), plain, atol=1e-4, rtol=1e-4)
-    assert seen == [(1, 42), (1, 56), (5, 19)]
+    paths.assert_same(*(text_batch(classifies, lengths) for lengths in (LENGTHS, [13], [16, 16], [16, 15])))
+
+    assert seen[0] == (1, 48)
+
+
+@pytest.mark.parametrize("architecture", ["bert", "gpt2", "llama", "modernbert"])
+def test_adapters_and_recomputed_layers_have_the_same_loss_and_gradients(architecture):
+    model = with_adapters(text_model(architecture, classifies=False))
+    model.gradient_checkpointing_enable({"use_reentrant": False})
+    Paths(model, False, "an H100").assert_same(text_batch(False))
 
 
 @pytest.mark.parametrize("architecture", sorted(PACKABLE))
 def test_attention_with_next_to_no_dropout_is_the_plain_one(architecture):
-    model, batch = model_and_batch(architecture, classifies=True, dropout=1e-9)
-    longest = {name: tensor[:1] for name, tensor in batch.items()}  # which needs no mask
-    plain = [loss_and_gradients(model, each) for each in (batch, longest)]
-    enable_packing(model)
-    use_cpu_dropout(model.train())
-
-    fast = [loss_and_gradients(model, each) for each in (with_packing(batch, 48), longest)]
-    torch.testing.assert_close(fast, plain, atol=1e-4, rtol=1e-4)
+    paths = Paths(text_model(architecture, classifies=True, dropout=1e-9), classifies=True)
+    paths.assert_same(text_batch(True), text_batch(True, [19]))
 
 
-@pytest.mark.parametrize("classifies", [True, False])
+@given(st.lists(st.integers(1, 300), min_size=1, max_size=40), st.integers(0, 200))
+def test_offsets_cover_every_packed_token_with_rows_that_the_kernel_takes(lengths, spare):
+    longest = max(lengths) + spare
+    batch = Packer(PAD, longest, varlen=True, few_shapes=True).lay_out(text_batch(False, lengths))
+
+    sizes = batch["offsets"].diff().tolist()
+    assert sizes[: len(lengths)] == lengths
+    assert 0 <= min(sizes) <= max(sizes) <= longest
+    assert sum(sizes) == len(batch["kept"].unique()) == len(batch["kept"])
+    assert batch["attention_mask"].flatten()[batch["kept"][: sum(lengths)]].all()
+
+
+KINDS_OF_LAYER = {"modernbert": 2, "gemma3_text": 1}
+
+
 @pytest.mark.parametrize("architecture", sorted(PACKABLE))
-def test_a_pass_reads_no_value_back_which_a_cuda_graph_could_not(monkeypatch, architecture, classifies):
-    """Tensors on the meta device have no values to read."""
-    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)  # transformers asks
-    monkeypatch.setitem(BLOCK_LOGITS, "meta", 100)
-    model, batch = model_and_batch(architecture, classifies, dropout=0.1)
-    enable_packing(model.train().to("meta"))
-    align_head(model)
+def test_one_compiled_graph_serves_each_kind_of_layer_at_every_size(monkeypatch, architecture):
+    graphs, runs = [], []
 
-    loss_and_gradients(model, on_device(with_packing(batch, 48), "meta"))
+    def backend(graph, _):
+        graphs.append(graph)
+        return lambda *inputs: (runs.append(1), graph(*inputs))[1]
 
-    assert model.get_input_embeddings().weight.grad.is_meta
+    monkeypatch.setattr(compiled, "compiled", partial(torch.compile, fullgraph=True, backend=backend))
+    model = text_model(architecture, classifies=False)
+    is_decoder = type(model.config) not in transformers.MODEL_FOR_MASKED_LM_MAPPING
+    paths = Paths(with_adapters(model) if is_decoder else model, False, "an H100", compiled.CompiledPath)
+
+    # The first has as many tokens as the layers are wide.
+    for lengths in ([20, 12], LENGTHS, [40], [5] * 30, [3, 2]):
+        paths.assert_same(text_batch(False, lengths))
+
+    assert len(graphs) == KINDS_OF_LAYER.get(architecture, 1) + 1  # and one for the loss
+    assert len(runs) == 5 * (SIZE["num_hidden_layers"] + 1)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
@@ -140,18 +211,33 @@ def test_the_loss_in_blocks_is_torchs(monkeypatch, rows, dtype):
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=torch.finfo(dtype).eps * 2)
 
 
-@pytest.mark.parametrize("architecture", ["bert", "gpt2", "modernbert", "gemma3_text"])
-def test_an_aligned_head_gives_the_same_loss_and_gradients(architecture):
-    model, batch = model_and_batch(architecture, classifies=False)
-    plain = loss_and_gradients(model, batch)
-    align_head(model)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(
+    ("rows", "words", "cap"), [(0, 33, None), (1, 32, None), (23, 33, None), (23, 33, 3)]
+)
+def test_the_head_in_chunks_is_torchs(monkeypatch, rows, words, cap, dtype):
+    monkeypatch.setitem(CHUNK_LOGITS, "cpu", 500)
+    monkeypatch.setitem(BLOCK_LOGITS, "cpu", 200)
+    torch.manual_seed(0)
+    head, hidden = torch.nn.Linear(16, words), (3 * torch.randn(rows, 16)).requires_grad_()
+    labels = torch.randint(words, (rows,))
+    labels[3:5] = NO_LABEL
+    logits = cap * (head(hidden) / cap).tanh() if cap else head(hidden)
+    losses = (
+        ChunkedHead(head, dtype, cap).loss(hidden, labels),
+        cross_entropy(logits, labels, reduction="sum"),
+    )
 
-    torch.testing.assert_close(loss_and_gradients(model, batch), plain, atol=1e-4, rtol=1e-4)
-    assert model.get_output_embeddings()(torch.ones(2, SIZE["hidden_size"])).stride() == (64, 1)
+    found, expected = (
+        (loss, *torch.autograd.grad(loss, [hidden, *head.parameters()], torch.tensor(8.0))) for loss in losses
+    )
+    for one, other in zip(found, expected, strict=True):
+        assert (one - other).norm() <= 4 * torch.finfo(dtype).eps * other.norm()
 
 
 def test_images_are_decoded_a_step_ahead_to_the_same_model(workspace, monkeypatch):
     job = {"task": "image-classification", "training": {"maxSteps": 9, "validateEverySteps": 9}}
+    job["training"]["optimize"] = "none"  # the self-check decodes images too
     collate, in_the_loop = ImageClassification.collate, []
 
     def watched(task, rows, chance):
@@ -188,12 +274,12 @@ def test_saving_starts_no_team_of_threads_beside_trainings(workspace, request):
 
 @pytest.mark.parametrize("rate", [0.1, 0.5])
 def test_dropout_drops_its_share_keeps_the_mean_and_follows_the_seed(rate):
-    layer, ones, identity = torch.nn.Dropout(rate), torch.ones(301, 301), torch.eye(301)
-    use_cpu_dropout(layer)
+    layer, ones = CpuDropout(rate), torch.ones(1, 1, 301, 301)
+    parts, layout = (ones, ones, torch.eye(301)[None, None]), Layout(ones[0, 0, :1], False, None, None, 301)
 
     for drop in (
         lambda: layer(ones),
-        lambda: 301 * attention_with_dropout(ones, ones, identity, None, rate, 1),
+        lambda: 301 * attend(SimpleNamespace(is_causal=False), *parts, None, layout=layout, dropout=rate)[0],
     ):
         torch.manual_seed(0)
         first, second = drop(), drop()
@@ -204,38 +290,18 @@ def test_dropout_drops_its_share_keeps_the_mean_and_follows_the_seed(rate):
         assert first.mean() == pytest.approx(1, abs=0.02)
 
 
-@pytest.mark.parametrize("architecture", CONVOLUTIONAL)
-def test_channels_last_gives_the_same_loss_and_gradients(architecture):
-    size = {
-        "hidden_sizes": [8, 16],
-        "depths": [1, 1],
-        "num_stages": 2,
-        "embedding_size": 8,
-        "groups_width": 4,
-    }
+@pytest.mark.parametrize("architecture", sorted(IMAGE_MODELS))
+def test_an_image_model_has_the_same_loss_and_gradients(architecture):
+    stages = {"hidden_sizes": [8, 16], "depths": [1, 1], "num_stages": 2, "embedding_size": 8}
+    size = SIZE | {"image_size": 32} if architecture == "vit" else stages | {"groups_width": 4}
     config = transformers.AutoConfig.for_model(architecture, **size)
-    model = transformers.AutoModelForImageClassification.from_config(config).eval()
-    batch = {"pixel_values": torch.randn(2, 3, 32, 32), "labels": torch.tensor([0, 1])}
-    fast = batch | {"pixel_values": batch["pixel_values"].contiguous(memory_format=torch.channels_last)}
-    torch.testing.assert_close(
-        loss_and_gradients(model, fast), loss_and_gradients(model, batch), atol=1e-4, rtol=1e-4
-    )
+    model = transformers.AutoModelForImageClassification.from_config(config)
+    model.train()(torch.randn(4, 3, 32, 32) + 1)  # for batch normalisation's statistics
+    paths = Paths(model, classifies=True)
+    paths.assert_same({"pixel_values": torch.randn(2, 3, 32, 32), "labels": torch.tensor([0, 1])})
 
 
 @given(st.integers(1, 10**6), st.integers(2, 5))
 def test_a_bucket_holds_its_size_with_little_to_spare(size, bits):
     assert size <= bucket(size, bits) < size * (1 + 2 / 2**bits) + 8
     assert bucket(bucket(size, bits), bits) == bucket(size, bits)
-
-
-@pytest.mark.parametrize(
-    ("architecture", "path"), [("bert", "without padding"), ("convbert", "on the plain path")]
-)
-def test_the_log_says_which_path_ran(workspace, caplog, architecture, path):
-    caplog.set_level("INFO", "finetune_workloads")
-    write_model(workspace / "model", architecture)
-
-    trained, _ = train(plan_for(workspace, training={"epochs": 20}))
-
-    assert f", {path}." in caplog.text
-    assert trained.best.metrics["loss"] < 1  # chance is 1.1

@@ -1,14 +1,21 @@
 import json
 
+import numpy as np
 import pytest
 import torch
 import transformers
-from sklearn.metrics import accuracy_score, f1_score, matthews_corrcoef
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import accuracy_score, f1_score, matthews_corrcoef, precision_recall_fscore_support
 
 from finetune_api.reasons import JobError, Reason
+from finetune_api.spec import Training
 from finetune_workloads.data.order import Order
+from finetune_workloads.engine.loss_scale import LossScale
+from finetune_workloads.engine.optimizer import schedule_at
 from finetune_workloads.events import Advanced
 from finetune_workloads.tasks import classifier
+from finetune_workloads.tasks.class_counts import ClassCounts
 from tests.engine.runs import (
     history_in,
     limited_to,
@@ -64,6 +71,42 @@ def test_it_trains_as_a_textbook_loop_does(no_dropout):
         optimizer.zero_grad()
 
     assert_same_model(weights(no_dropout), model.state_dict())
+
+
+@given(st.sampled_from(["linear", "cosine", "constant"]), st.integers(1, 60), st.floats(0, 1))
+def test_the_schedules_are_those_of_transformers(schedule, steps, warmup):
+    name = "constant_with_warmup" if schedule == "constant" else schedule
+    theirs = transformers.get_scheduler(name, torch.optim.SGD([torch.ones(1)]), int(warmup * steps), steps)
+    ours = [
+        schedule_at(step, steps, Training(schedule=schedule, warmup_ratio=warmup)) for step in range(steps)
+    ]
+    assert ours == pytest.approx(list(map(theirs.lr_lambdas[0], range(steps))))
+
+
+@pytest.mark.filterwarnings("ignore")
+@given(st.lists(st.tuples(st.integers(0, 6), st.integers(0, 6)), min_size=1))
+def test_a_classifiers_metrics_are_those_of_scikit_learn(pairs):
+    predicted, true = np.array(pairs).T
+    counts = ClassCounts.of(np.stack([0.0 * true, predicted, true], 1))
+
+    theirs = precision_recall_fscore_support(true, predicted, average=None, zero_division=0)
+    np.testing.assert_allclose([counts.precision, counts.recall, counts.f1, counts.true], theirs)
+    assert counts.matthews_correlation == pytest.approx(matthews_corrcoef(true, predicted))
+
+
+def test_the_loss_scale_moves_as_torchs_and_goes_on_from_its_state():
+    theirs, weight = torch.amp.GradScaler("cpu"), torch.ones(1, requires_grad=True)
+    ours, optimizer = LossScale(torch.device("cpu"), enabled=True), torch.optim.SGD([weight], lr=0)
+    for step in range(2020):
+        overflows = step in (3, 4, 2010)
+        optimizer.zero_grad()
+        theirs.scale(weight * (torch.inf if overflows else 1)).backward()
+        theirs.step(optimizer)
+        theirs.update()
+        ours.update(torch.tensor(float(overflows)))
+        if step == 1000:
+            (ours := LossScale(torch.device("cpu"), enabled=True)).load_state(theirs.state_dict())
+        assert ours.state().items() <= theirs.state_dict().items()
 
 
 def test_micro_batches_and_workers_do_not_change_the_result(no_dropout, tmp_path):
@@ -175,10 +218,13 @@ def test_pairs_with_numeric_labels_are_learnt_in_mixed_precision(workspace, prec
 
 
 def test_a_loss_that_is_not_finite_never_replaces_a_good_checkpoint(workspace, monkeypatch):
-    calls, loss = iter(range(1, 99)), classifier.Classifier.loss
-    monkeypatch.setattr(
-        classifier.Classifier, "loss", lambda *a: loss(*a) * (torch.nan if next(calls) == 5 else 1)
-    )
+    steps, loss = iter(range(1, 99)), classifier.Classifier.loss
+
+    def diverging(task, model, batch):
+        is_step = len(batch["labels"]) == 16  # the self-check takes fewer rows
+        return loss(task, model, batch) * (torch.nan if is_step and next(steps) == 5 else 1)
+
+    monkeypatch.setattr(classifier.Classifier, "loss", diverging)
 
     with pytest.raises(JobError, match="by step 5") as failure:
         train(plan_for(workspace, checkpoint={"everySteps": 2, "keep": 1}))

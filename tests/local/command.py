@@ -15,12 +15,12 @@ NO_WAY_OUT = "http://127.0.0.1:1"
 
 
 class Run:
-    def __init__(self, manifest, folder, proxy=NO_WAY_OUT, **options):
+    def __init__(self, manifest, folder, proxy=NO_WAY_OUT, named=True, **options):
         self.folder = folder
         self.attempt = len(list(folder.glob("attempts/*-a.json"))) + 1
         proxies = dict.fromkeys(["http_proxy", "https_proxy"], proxy) | {"no_proxy": "127.0.0.1,localhost"}
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "finetune", "run", manifest, "--run-dir", folder],
+            [sys.executable, "-m", "finetune", "run", manifest, *(["--run-dir", folder] if named else [])],
             env=os.environ | proxies,
             start_new_session=True,
             **({"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options),
@@ -44,6 +44,10 @@ class Run:
             return found
 
         return until(reached, 240, 0.01)
+
+    def until_training(self):
+        records = f"attempts/{self.attempt:03d}-?.json"
+        self.until(lambda: any("firstStep" in path.read_text() for path in self.folder.glob(records)))
 
     def until_saved(self, step):
         pattern = f"checkpoints/*-attempt-{self.attempt:03d}/manifest.json"

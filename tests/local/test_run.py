@@ -50,6 +50,7 @@ def test_it_ends_with_the_metrics_and_the_model(unbroken):
     assert result["rows"] == {"train": 3200, "validation": 31}
     assert result["truncated"] == result["skipped"] == {"train": 0, "validation": 0}
     assert result["metrics"]["accuracy"] == 1
+    assert (result["execution"]["path"], result["execution"]["scaling"]["processes"]) == ("unpadded", 2)
     assert "  accuracy              1.0000\n" in unbroken.stdout
     assert unbroken.stdout.endswith(f"Model: {unbroken.folder}/model\n")
     assert sorted(path.name for path in unbroken.folder.iterdir()) == RUN_FOLDER
@@ -57,8 +58,9 @@ def test_it_ends_with_the_metrics_and_the_model(unbroken):
 
 def test_off_a_terminal_there_is_one_plain_line_for_each_event(unbroken):
     lines = unbroken.stderr.splitlines()
+    kinds = {"3,200", "Starting", "Training", "Step", "Saved", "Validation"}
     assert len(lines) == len(set(lines))
-    assert {line.split()[0] for line in lines} == {"3,200", "Starting", "Step", "Saved", "Validation"}
+    assert {line.split()[0] for line in lines if "exchanging gradients" not in line} == kinds
     assert "newly initialized" in (unbroken.folder / "log.txt").read_text()
 
 
@@ -104,7 +106,7 @@ def test_ctrl_c_and_sigterm_lose_no_step(home, unbroken, tmp_path):
     manifest = write_manifest(home, "no-saves.yaml", **(JOB | {"checkpoint": {"everySeconds": 0}}))
     for stop in (lambda pid: os.killpg(pid, signal.SIGINT), lambda pid: os.kill(pid, signal.SIGTERM)):
         with Run(manifest, tmp_path) as run:
-            run.until(lambda: (tmp_path / f"attempts/{run.attempt:03d}-b.json").exists())
+            run.until_training()
             stop(run.process.pid)
             assert run.finish(130).stderr.endswith("Saved and stopped. Run it again to continue.\n")
 

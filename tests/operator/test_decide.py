@@ -3,8 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from finetune_api.pod import Outcome
-from finetune_api.status import Phase, Status
+from finetune_api.status import Execution, Phase, Scaling, Status
 from finetune_operator.decide.decision import decide
+from finetune_operator.runtime.events import events_for
 from finetune_operator.settings import Settings
 from tests.operator.builders import (
     NOW,
@@ -182,6 +183,13 @@ CASES = {
         "Failed OutOfMemory",
         ["Delete rayjobs"],
     ),
+    "out of memory while a path is tried": (
+        running(
+            pods=[pod(state={"terminated": {"reason": "OOMKilled"}})], report=report(reason="Optimizing")
+        ),
+        "Running Optimizing",
+        [],
+    ),
     "suspended at once": (observed(job(suspend=True)), "Suspended Suspended", []),
     "suspended": (running(job(suspend=True)), "Suspended Suspended", ["Patch workloads"]),
     "unsuspended": (
@@ -302,3 +310,27 @@ def test_in_any_order_no_count_falls_or_doubles_and_the_end_is_final(sightings):
         if after.phase == Phase.SUCCEEDED:
             assert (counts(after), after.metrics) == ((2, 1, 5, 4), SUCCESS.metrics)
         before = after
+
+
+def test_a_path_and_a_slow_network_are_each_one_event():
+    fast = Execution(path="graphs", reason="Too short.", speedup=3.04)
+    scales, crawls = (
+        fast.replace(scaling=Scaling(processes=2, network_share=share, speedup=2 - 2 * share))
+        for share in (0.1, 0.8)
+    )
+    status, said = decide(running(report=report())).status, []
+    for execution in (fast, scales, crawls, crawls, crawls.replace(path="plain", speedup=None), None):
+        before, status = (
+            status,
+            decide(running(job(status=status), report=report(execution=execution))).status,
+        )
+        events = events_for({"name": "a", "namespace": "b", "uid": "c"}, before, status, NOW)
+        said += [f"{event['type']} {event['reason']}: {event['message']}" for event in events]
+
+    assert said == [
+        "Normal PathChosen: Training on the graphs path, 3.0 times as fast as the plain one. Too short.",
+        "Warning NetworkBound: The 2 processes spend 80% of a step exchanging gradients, and are about 0.4"
+        " times as fast as one would be. Use fewer workers, more GPUs in each, a larger batchSize, or lora.",
+        "Normal PathChosen: Training on the plain path. Too short.",
+    ]
+    assert status.execution.path == "plain"

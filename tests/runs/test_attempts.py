@@ -58,6 +58,15 @@ def test_preemption_spends_no_retry_and_the_history_is_bounded(folder):
     assert (report.stops, [a.number for a in report.attempts]) == (15, list(range(6, 16)))
 
 
+def test_a_failed_path_spends_no_retry_even_if_it_killed_the_driver(folder):
+    attempt(folder, [], Reason.PATH_FAILED)
+    Journal(folder.attempts, lambda _: None).optimizing()
+    assert recorded_report(folder, retry_limit=0).outcome is None
+
+    report = attempt(folder, [0])
+    assert (report.retries, [a.reason for a in report.attempts[:2]]) == (0, ["PathFailed"] * 2)
+
+
 def test_the_job_ends_when_no_retry_is_left(folder):
     for _ in range(2):
         attempt(folder, [0, 5], Reason.WORKER_LOST)

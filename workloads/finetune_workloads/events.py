@@ -1,7 +1,7 @@
 """What the driver tells the workers at the start, and what they tell it from then on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -9,12 +9,13 @@ from pydantic import Field
 from finetune_api.base import Model
 from finetune_api.reasons import Reason
 from finetune_api.spec import BuiltInSpec
-from finetune_api.status import Progress, SavedCheckpoint
+from finetune_api.status import Execution, Progress, SavedCheckpoint
 from finetune_workloads.models.files import ModelFiles
 from finetune_workloads.runs.checkpoints import Best, Checkpoint, Checkpoints, Validation
 from finetune_workloads.runs.encoded import Encoded
 from finetune_workloads.runs.folder import RunFolder
 from finetune_workloads.runs.history import Point
+from finetune_workloads.runs.verdicts import Verdicts
 from finetune_workloads.storage import Place
 
 
@@ -31,6 +32,16 @@ class Plan:
     judged: bool = False
     """Whether to ask the driver after each validation if training may go on."""
     exports: bool = True
+    verdicts: Verdicts = field(default_factory=Verdicts)
+    cache_key: str | None = None
+
+    @property
+    def verdicts_file(self) -> Place:
+        return RunFolder(self.run_folder).verdicts(self.trial)
+
+    @property
+    def compile_cache(self) -> Place:
+        return RunFolder(self.run_folder).compile_cache(self.trial)
 
     @property
     def checkpoints(self) -> Checkpoints:
@@ -41,6 +52,18 @@ class Arrived(Model):
     kind: Literal["arrived"] = "arrived"
     rank: int
     host: str
+
+
+class Trying(Model):
+    """A fast path is being checked. There is nothing to save until the next `Advanced`."""
+
+    kind: Literal["trying"] = "trying"
+    path: str
+
+
+class Chosen(Model):
+    kind: Literal["chosen"] = "chosen"
+    execution: Execution
 
 
 class Advanced(Model):
@@ -82,6 +105,7 @@ class Trained(Model):
     steps: int
     stopped_early: bool
     best: Best
+    execution: Execution
 
 
 class Ended(Model):
@@ -110,7 +134,18 @@ class Whereabouts(Model):
 
 
 Event = Annotated[
-    Arrived | Advanced | Measured | Validated | Saved | Noticed | Trained | Ended | Logged | Whereabouts,
+    Arrived
+    | Trying
+    | Chosen
+    | Advanced
+    | Measured
+    | Validated
+    | Saved
+    | Noticed
+    | Trained
+    | Ended
+    | Logged
+    | Whereabouts,
     Field(discriminator="kind"),
 ]
 Notify = Callable[[Event], None]

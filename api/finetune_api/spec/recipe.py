@@ -136,6 +136,9 @@ class Training(Section):
     sharded: bool = False
     """Divides the weights, gradients and optimizer among the GPUs with FSDP2, for a model that does not
     fit one."""
+    optimize: Literal["auto", "none"] | None = None
+    """By default auto: the job checks faster paths against the plain one, and trains on the best that
+    passes. none keeps to the plain path."""
     learning_rate: Annotated[float, Field(gt=0)] | None = None
     """AdamW's learning rate after the warm-up. By default 5e-5, or 3e-4 with lora or fromScratch."""
     schedule: Literal["linear", "cosine", "constant"] = "linear"

@@ -136,7 +136,8 @@ class Spec(Section):
     """Trackers that get the settings, losses and metrics. TensorBoard files are always written."""
     resume_from: Location | None = None
     """Another run to continue: a FineTuneJob's name, or its run folder. It is only read. Its task, model,
-    data and training must be this job's, but for microBatchSize, gradientCheckpointing and sharded."""
+    data and training must be this job's, but for microBatchSize, gradientCheckpointing, sharded and
+    optimize."""
     suspend: bool = False
     """Set it to save and free the quota. Clear it to queue again and continue from the same step."""
     ttl_seconds_after_finished: Seconds | None = None
@@ -244,13 +245,14 @@ class BuiltInSpec(Spec):
         ranks_trials = self.sweep.metric if self.sweep else None
         return self.training.best_by or ranks_trials or ("accuracy" if self.task in CLASSIFIERS else "loss")
 
-    def recipe(self) -> Json:
+    def recipe(self, with_defaults: bool = True) -> Json:
         """The settings that decide the result. Only a spec with the same recipe may continue a run."""
         return self.model_dump(
             mode="json",
+            exclude_defaults=not with_defaults,
             include={"task", "model", "data", "training", "sweep"},
             exclude={
-                "training": {"micro_batch_size", "gradient_checkpointing", "sharded"},
+                "training": {"micro_batch_size", "gradient_checkpointing", "sharded", "optimize"},
                 "sweep": {"parallel", "retries"},
             },
         )

@@ -19,7 +19,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 _LOGIN = "finetune.login"
 
 
-def login_options(command: Command) -> Command:
+def login_options[Command: Callable[..., Any]](command: Command) -> Command:
     """As with kubectl, they may stand before the command or after it."""
 
     def keep(context: click.Context, option: click.Parameter, value: str | None) -> None:
@@ -45,7 +45,7 @@ def job_names(context: click.Context, _: click.Parameter, typed: str) -> list[st
     return []
 
 
-def manifest_options(command: Command) -> Command:
+def manifest_options[Command: Callable[..., Any]](command: Command) -> Command:
     meaning = "Change a field, such as training.epochs=5 or metadata.name=second. May be repeated."
     command = click.option("--set", "changes", metavar="FIELD=VALUE", multiple=True, help=meaning)(command)
     return click.argument("file", type=click.Path(path_type=Path))(command)

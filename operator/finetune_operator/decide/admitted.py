@@ -12,6 +12,7 @@ from finetune_operator.render.overrides import RAY_CONTAINER
 _IMAGE_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _STAGES = {
     Reason.PREPARING: "Reading the data and loading the model.",
+    Reason.OPTIMIZING: "Checking and timing faster paths.",
     Reason.TRAINING: "Training.",
     Reason.VALIDATING: "Scoring the validation rows.",
     Reason.EXPORTING: "Writing the best model.",
@@ -52,8 +53,10 @@ def judge_admitted(observed: Observed, status: Status) -> Verdict:
     return Verdict(Phase.STARTING, reason, message, recheck_seconds=recheck_seconds)
 
 
-def killed_for_memory(observed: Observed) -> str | None:
+def killed_for_memory(observed: Observed, status: Status) -> str | None:
     """What the kernel, or Ray before it, ended for using too much memory."""
+    if status.attempts and status.attempts[-1].reason in (Reason.OPTIMIZING, Reason.PATH_FAILED):
+        return None  # a compiler, say, which the next attempt does without
     if RAY_OUT_OF_MEMORY in (dig(observed.rayjob, "status", "message") or ""):
         return "The driver in the head pod"
     for pod in observed.pods:

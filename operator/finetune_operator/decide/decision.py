@@ -65,7 +65,7 @@ def _judge(observed: Observed, status: Status) -> Verdict:
         )
     if state == "Complete":
         return judge_unreported(observed)
-    if victim := killed_for_memory(observed):
+    if victim := killed_for_memory(observed, status):
         message = (
             f"{victim} ran out of its {spec.compute.memory_quantity} of memory. Raise spec.compute.memory."
         )

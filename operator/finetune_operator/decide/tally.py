@@ -25,6 +25,7 @@ def tally(observed: Observed) -> Status:
         status = status.replace(
             attempts=report.attempts,
             progress=report.progress or status.progress,
+            execution=report.execution or status.execution,
             trials=report.trials or status.trials,
             checkpoint=report.checkpoint or status.checkpoint,
         )

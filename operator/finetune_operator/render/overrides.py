@@ -34,7 +34,7 @@ def checked(template: Json) -> Json:
     """With the containers that it adds confined as ours are."""
     try:
         problem = next(_problems(template), None)
-    except (AttributeError, KeyError, TypeError):
+    except AttributeError, KeyError, TypeError:
         problem = "is not a pod's template. Check its lists, and that each container has a name"
     if problem:
         raise JobError(Reason.INVALID_SPEC, f"spec.podTemplate: {problem}.")

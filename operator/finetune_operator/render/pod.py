@@ -12,7 +12,7 @@ from finetune_operator.settings import Settings
 
 REPORT_AUDIENCE = "finetune.dev/reports"
 _MAX_ASSIGNMENT_BYTES = 120_000  # Linux starts no process with a variable of over 128 KiB
-_CACHE_FOLDER = "/tmp/cache"  # where the workloads image keeps models and compiled kernels
+_CACHE_FOLDER = "/tmp/cache"  # where the workloads image keeps models
 
 
 def assignment_for(job: FineTuneJob, settings: Settings, resume_from: str | None = None) -> Assignment:
@@ -40,6 +40,7 @@ def assignment_for(job: FineTuneJob, settings: Settings, resume_from: str | None
         spec=spec.replace(pod_template=None),
         run_folder=run_folder(job, settings),
         resume_from=resume_from,
+        cache_key=job.metadata.uid,  # a run folder's name shows only 8 of its 32 digits
         report_url=settings.report_url,
         report_seconds=settings.report_seconds,
     )

@@ -14,6 +14,7 @@ import requests
 from finetune_api.locations import CONFIG_MAP_SCHEME, as_locations
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import Custom
+from finetune_workloads.runs.fingerprint import without_later_defaults
 from finetune_workloads.storage import Place
 from finetune_workloads.storage.copies import checksum
 from finetune_workloads.storage.errors import reading
@@ -45,9 +46,8 @@ def require_script(custom: Custom, folder: Path) -> Path:
 
 
 def fingerprint_of(custom: Custom, code: dict[Place, str | None], root: Place) -> str:
-    return hashlib.sha256(
-        json.dumps([custom.to_json(), checksum(code, root)], sort_keys=True).encode()
-    ).hexdigest()
+    settings = without_later_defaults(custom.to_json(), custom.model_dump(exclude_defaults=True), "custom.")
+    return hashlib.sha256(json.dumps([settings, checksum(code, root)], sort_keys=True).encode()).hexdigest()
 
 
 def _files_of(source: str, locate: Callable[[str], Place], scratch: Path) -> Iterator[tuple[str, IO[bytes]]]:

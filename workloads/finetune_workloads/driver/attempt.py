@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Protocol
 
 from finetune_api.pod import Outcome, Report
-from finetune_api.reasons import Reason
+from finetune_api.reasons import WITHOUT_RETRY, Reason
 from finetune_workloads.driver.journal import Journal
 from finetune_workloads.driver.outcomes import failure, success
 from finetune_workloads.events import Ended
@@ -29,6 +29,7 @@ class Run:
     retries: int | None = None
     """How many faults to survive. None where a person decides whether to try again."""
     submitted: datetime | None = None
+    cache_key: str | None = None
 
 
 class Work(Protocol):
@@ -53,7 +54,7 @@ def run_attempt(run: Run, work: Work, watcher: Callable[[Report], None], linger_
                 end = Ended(reason=Reason.COMPLETED, message=outcome.message)
             else:
                 result, outcome = None, failure(end.reason, end.message, journal.report.retries, run.retries)
-            if end.reason != Reason.STOPPED:  # the next job is waiting for these GPUs
+            if end.reason not in WITHOUT_RETRY:  # the next job or attempt is waiting for these GPUs
                 save_report(run.folder, journal.records_after(end.reason, end.message), result)
             if result:
                 run.folder.finish(result)

@@ -10,7 +10,7 @@ from typing import Any
 from finetune_api.base import now
 from finetune_api.pod import Outcome, Report
 from finetune_api.reasons import Reason, one_line
-from finetune_api.status import Attempt, Progress, SavedCheckpoint, Trials
+from finetune_api.status import Attempt, Execution, Progress, SavedCheckpoint, Trials
 from finetune_workloads.runs.attempts import AttemptRecord, Attempts, report_of
 
 log = logging.getLogger(__name__)
@@ -57,6 +57,15 @@ class Journal:
             if progress:
                 attempt = attempt.replace(last_step=progress.step)
             self._update(urgent=bool(changes), attempt=attempt, progress=progress, trials=trials, **changes)
+
+    def optimizing(self) -> None:
+        """A successor that finds this spends no retry."""
+        with self._lock:
+            if self.attempt.reason == Reason.PREPARING:
+                self._update(urgent=True, attempt=self.attempt.replace(reason=Reason.OPTIMIZING))
+
+    def chosen(self, execution: Execution) -> None:
+        self._update(urgent=False, execution=execution)
 
     def saved(self, checkpoint: SavedCheckpoint) -> None:
         self._update(urgent=False, checkpoint=checkpoint)

@@ -3,7 +3,7 @@
 import logging
 
 from finetune_api.pod import Outcome, Report
-from finetune_api.reasons import RETRYABLE, JobError, Reason, one_line
+from finetune_api.reasons import RETRYABLE, WITHOUT_RETRY, JobError, Reason, one_line
 from finetune_workloads.events import Ended
 from finetune_workloads.runs.attempts import report_of
 from finetune_workloads.runs.folder import Result, RunFolder
@@ -31,7 +31,7 @@ def ending_of(error: Exception) -> Ended:
 
 def failure(reason: str, message: str, retries: int, limit: int | None) -> Outcome | None:
     """What the end of an attempt means for the job. None if another attempt may follow."""
-    if reason == Reason.STOPPED:
+    if reason in WITHOUT_RETRY:
         return None
     if reason not in RETRYABLE:
         return Outcome(reason=reason, message=one_line(message))

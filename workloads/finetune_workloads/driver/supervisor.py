@@ -4,10 +4,13 @@ import logging
 import queue
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 
 from finetune_api.reasons import RETRYABLE, Reason
 from finetune_api.spec import Limits
 from finetune_workloads.driver.outcomes import ending_of
+from finetune_workloads.driver.step_down import blame_path, verdicts_so_far
 from finetune_workloads.events import (
     Advanced,
     Arrived,
@@ -17,6 +20,7 @@ from finetune_workloads.events import (
     Notify,
     Plan,
     Trained,
+    Trying,
     Validated,
     Whereabouts,
 )
@@ -31,7 +35,8 @@ log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.1
 ANSWER_SECONDS = 3
-_NOTHING_TO_SAVE = (Reason.PREPARING, Reason.EXPORTING)
+_NOTHING_TO_SAVE = (Reason.PREPARING, Reason.OPTIMIZING, Reason.EXPORTING)
+_SLOW_STAGES = (Reason.PREPARING, Reason.EXPORTING)
 
 
 class Supervisor:
@@ -57,19 +62,13 @@ class Supervisor:
     def run(self, make_plan: Callable[[], Plan]) -> Trained | Ended:
         """The work is done in another thread, so that an eviction never waits for data or for Ray."""
         self._thread = in_background(self._work, make_plan)
-        while True:
-            for event in self._receive(POLL_SECONDS):
-                if isinstance(event, Trained):
-                    return event
-                if isinstance(event, Ended):
-                    return self._root_cause(event)
-            if self._noticed and self._stage in _NOTHING_TO_SAVE:
-                return Ended(reason=Reason.STOPPED, message="Stopped with nothing to save.")
-            limit = (
-                self._limits.start_seconds if self._stage in _NOTHING_TO_SAVE else self._limits.stall_seconds
-            )
-            if self._heard_at is not None and time.monotonic() - self._heard_at > limit:
-                return self._diagnose_stall(limit)
+        end = self._await_end()
+        if isinstance(end, Ended) and self.plan:
+            with suppress(OSError):  # the attempt's own end is reported then
+                end = blame_path(self.plan, end, self._stage)
+        if isinstance(end, Ended) and end.reason == Reason.PATH_FAILED:
+            log.warning("%s", end.message)
+        return end
 
     def dismiss(self) -> None:
         self._crew.channel.dismiss()
@@ -78,10 +77,24 @@ class Supervisor:
         if self._hosts:
             self._thread.join(seconds)
 
+    def _await_end(self) -> Trained | Ended:
+        while True:
+            for event in self._receive(POLL_SECONDS):
+                if isinstance(event, Trained):
+                    return event
+                if isinstance(event, Ended):
+                    return self._root_cause(event)
+            if self._noticed and self._stage in _NOTHING_TO_SAVE:
+                return Ended(reason=Reason.STOPPED, message="Stopped with nothing to save.")
+            limit = self._limits.start_seconds if self._stage in _SLOW_STAGES else self._limits.stall_seconds
+            if self._heard_at is not None and time.monotonic() - self._heard_at > limit:
+                return self._diagnose_stall(limit)
+
     def _work(self, make_plan: Callable[[], Plan]) -> None:
         try:
             with storage_errors():
-                self.plan = make_plan()
+                plan = make_plan()
+                self.plan = replace(plan, verdicts=verdicts_so_far(plan))
                 self._heard_at = time.monotonic()
                 self._crew.train(self.plan)
         except Exception as error:
@@ -104,6 +117,8 @@ class Supervisor:
         match event:
             case Arrived():
                 self._hosts[event.rank] = event.host
+            case Trying():
+                self._stage, self._heard_at = Reason.OPTIMIZING, time.monotonic()
             case Advanced():
                 self._stage, self._heard_at = event.stage, time.monotonic()
             case Validated():

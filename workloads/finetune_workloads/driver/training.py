@@ -1,19 +1,31 @@
 """The work of a job without a sweep: one group of workers trains one model."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from finetune_api.reasons import Reason
 from finetune_workloads.driver.attempt import Run
 from finetune_workloads.driver.journal import Journal
 from finetune_workloads.driver.planning import make_plan
 from finetune_workloads.driver.supervisor import Supervisor
-from finetune_workloads.events import Advanced, Ended, Event, Logged, Measured, Noticed, Plan, Saved, Trained
+from finetune_workloads.events import (
+    Advanced,
+    Chosen,
+    Ended,
+    Event,
+    Logged,
+    Measured,
+    Noticed,
+    Plan,
+    Saved,
+    Trained,
+    Trying,
+)
 from finetune_workloads.inputs import Inputs
 from finetune_workloads.runs.encoded import Prepared
 from finetune_workloads.runs.folder import Result
 from finetune_workloads.tracking.trackers import Trackers, trackers_for
-from finetune_workloads.workers.ray_train import on_ray_train
+from finetune_workloads.workers.crew import Launch
 from finetune_workloads.workers.worker import Hardware
 
 log = logging.getLogger(__name__)
@@ -31,21 +43,20 @@ class Means:
     """Whether Ray has more than one machine."""
 
     def plan(self, run: Run, attempt: int) -> Plan:
-        return make_plan(self.inputs, run.folder, attempt, run.resume_from, self.prepared, self.spread)
+        plan = make_plan(self.inputs, run.folder, attempt, run.resume_from, self.prepared, self.spread)
+        return replace(plan, cache_key=run.cache_key)
 
 
 class Training:
-    """Needs a connection to Ray."""
-
     _supervisor: Supervisor
     _trackers: Trackers
 
-    def __init__(self, means: Means) -> None:
-        self._means = means
+    def __init__(self, means: Means, launch: Launch) -> None:
+        self._means, self._launch = means, launch
 
     def do(self, run: Run, journal: Journal) -> Result | Ended:
         spec, self._journal = self._means.inputs.spec, journal
-        self._supervisor = Supervisor(on_ray_train, self._means.hardware, spec.limits, run.notice, self._note)
+        self._supervisor = Supervisor(self._launch, self._means.hardware, spec.limits, run.notice, self._note)
         self._trackers = trackers_for(run.folder, spec, run.name, journal.began)
         end = self._supervisor.run(lambda: self._means.plan(run, journal.attempt.number))
         self._trackers.close(end.reason if isinstance(end, Ended) else Reason.COMPLETED)
@@ -62,6 +73,10 @@ class Training:
         match event:
             case Advanced():
                 self._journal.advance(event.stage, event.progress)
+            case Trying():
+                self._journal.optimizing()
+            case Chosen():
+                self._journal.chosen(event.execution)
             case Measured():
                 self._trackers.add(event.points)
             case Saved():
@@ -86,5 +101,6 @@ def result_of(plan: Plan, trained: Trained) -> Result:
         ignored_files=dataset.ignored_files,
         labels=list(dataset.labels) if dataset.labels else None,
         metrics=trained.best.metrics,
+        execution=trained.execution,
         published=plan.spec.publish.repo if plan.spec.publish else None,
     )

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from finetune_workloads.engine.group import Group
+from finetune_workloads.engine.paths.working_copy import only_multiplied
 from finetune_workloads.engine.sharding import shard
 from finetune_workloads.events import Plan
 from finetune_workloads.models.files import ModelFiles
@@ -42,8 +43,10 @@ def model_to_train(plan: Plan, task: Task, group: Group, dtype: torch.dtype, sha
         shard(model, group)
         return model
 
+    rounded = only_multiplied(model)
     for tensor in _floats(model):
-        stays_small = not tensor.requires_grad and tensor.dtype == dtype  # the arithmetic has no more bits
+        # The arithmetic has no more bits.
+        stays_small = not tensor.requires_grad and (tensor.dtype == dtype or tensor in rounded)
         # A private copy: weights mapped from their file are not aligned, and sums then round differently.
         tensor.data = tensor.data.to(
             group.device,

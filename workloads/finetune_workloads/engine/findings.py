@@ -11,6 +11,7 @@ import torch
 from finetune_workloads.runs.findings import ClassScore, Confusion, Findings, Mistake, Sample
 from finetune_workloads.runs.split import Split
 from finetune_workloads.tasks.causal_lm import NextToken
+from finetune_workloads.tasks.class_counts import ClassCounts
 from finetune_workloads.tasks.classifier import Classifier
 from finetune_workloads.tasks.task import Scores, on_device
 from finetune_workloads.tasks.tokens import padded
@@ -26,20 +27,16 @@ _PROMPT_CHARACTERS = 1500
 
 def of_classifier(task: Classifier, scores: Scores, rows: Split) -> Findings:
     """A row of `scores` holds the loss, the predicted class, the true one, and the row's number."""
-    import sklearn.metrics
-
     names, (predicted, true, numbers) = task.labels, scores[:, 1:].T.astype(int)
-    present = np.union1d(predicted, true)
-    by_class = sklearn.metrics.precision_recall_fscore_support(
-        true, predicted, labels=present, zero_division=0
-    )
+    counts = ClassCounts.of(scores)
+    by_class = counts.classes, counts.precision, counts.recall, counts.f1, counts.true
     wrong = np.flatnonzero(predicted != true)
     wrong = wrong[np.lexsort((numbers[wrong], -scores[wrong, 0]))]
     pairs = Counter(zip(true[wrong].tolist(), predicted[wrong].tolist(), strict=True))
     return Findings(
         classes=[
             ClassScore(label=names[label], rows=int(count), precision=precision, recall=recall, f1=f1)
-            for label, precision, recall, f1, count in zip(present, *by_class, strict=True)
+            for label, precision, recall, f1, count in zip(*by_class, strict=True)
         ],
         confusions=[
             Confusion(label=names[label], predicted=names[taken_for], rows=count)

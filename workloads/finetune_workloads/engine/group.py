@@ -1,12 +1,15 @@
 """The processes that train together."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from finetune_workloads.data.order import Indices
+
+_TEXT_BYTES = 300
 
 
 @dataclass
@@ -30,6 +33,11 @@ class Group:
             self.meetings += 1
             dist.all_reduce(tensor)
 
+    def start_adding_up(self, tensor: Tensor) -> Any:
+        """Returns something to `wait()` on."""
+        self.meetings += 1
+        return dist.all_reduce(tensor, async_op=True)
+
     def follow_leader(self, tensor: Tensor) -> None:
         if self.size > 1:
             self.meetings += 1
@@ -40,6 +48,16 @@ class Group:
         counts = torch.tensor(flags, dtype=torch.int32)
         self.add_up(counts)
         return [count > 0 for count in counts.tolist()]
+
+    def gather(self, *numbers: float) -> Tensor:
+        """A row for each rank."""
+        return self.gather_rows([torch.tensor([numbers], dtype=torch.float64)])
+
+    def first_text(self, text: str | None) -> str | None:
+        """That of the first rank which has any."""
+        own = (text or "").encode(errors="replace")[:_TEXT_BYTES].ljust(_TEXT_BYTES, b"\0")
+        texts = (bytes(row).rstrip(b"\0") for row in self.gather(*own).long().tolist())
+        return next((found.decode(errors="ignore") for found in texts if found), None)
 
     def gather_rows(self, pieces: list[Tensor]) -> Tensor:
         """Every rank's rows, on every rank. A rank may have none."""

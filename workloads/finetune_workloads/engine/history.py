@@ -1,4 +1,4 @@
-"""Turns the losses on the device into the points of a run's history."""
+"""Turns the losses into the points of a run's history."""
 
 from collections.abc import Callable
 from math import ceil
@@ -24,7 +24,7 @@ class History:
     def extend(self, step: int, validations: list[Validation], is_last: bool) -> list[Point]:
         """Returns the new points."""
         end = step if is_last else max(self._step, step - step % self._window)
-        losses, news = self._losses[self._step : end].cpu(), []
+        losses, news = self._losses[self._step : end], []
         for window in losses.split(self._window) if len(losses) else ():
             self._step += len(window)
             rate = self._learning_rate(self._step - 1)

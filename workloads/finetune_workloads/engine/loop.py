@@ -10,16 +10,19 @@ import torch
 
 from finetune_api.base import now
 from finetune_api.reasons import Reason
-from finetune_api.status import Progress, SavedCheckpoint
-from finetune_workloads.data.order import Order, pieces_within
+from finetune_api.status import Execution, Progress, SavedCheckpoint
+from finetune_workloads.data.order import Indices, Order, pieces_within
 from finetune_workloads.engine import findings
 from finetune_workloads.engine.building import task_of
 from finetune_workloads.engine.export import export
 from finetune_workloads.engine.group import Group
 from finetune_workloads.engine.history import History
-from finetune_workloads.engine.learner import Learner
+from finetune_workloads.engine.ladder import Ladder
+from finetune_workloads.engine.learner import Fault, Learner
+from finetune_workloads.engine.losses import Losses
+from finetune_workloads.engine.network import NetworkMeter
 from finetune_workloads.engine.saving import Parts, Saver, loss_not_finite, restore
-from finetune_workloads.events import Advanced, Measured, Notify, Plan, Saved, Trained
+from finetune_workloads.events import Advanced, Chosen, Measured, Notify, Plan, Saved, Trained
 from finetune_workloads.runs.checkpoints import Best, Checkpoint, Validation, checkpoint_name
 from finetune_workloads.runs.findings import Findings
 from finetune_workloads.runs.history import curve_of
@@ -56,8 +59,11 @@ class Loop:
             self._learner = Learner(plan, task_of(plan, rows), group, self._total_steps)
         writers = group.size if self._learner.sharded else 1
         self._saver = Saver(plan, group.rank, writers)
-        self._losses = torch.zeros(self._total_steps, device=group.device)
-        self._history = History(self._losses, self._learner.optimizer.learning_rate)
+        self._losses = Losses(self._total_steps, group.device)
+        self._ladder = Ladder(plan, self._learner, group, self._train_rows, notify)
+        self._execution = Execution(path="")
+        self._network = NetworkMeter(group, enabled=group.size > 1 and not self._learner.sharded)
+        self._history = History(self._losses.values, self._learner.optimizer.learning_rate)
 
         self._step = 0
         self._validations: list[Validation] = []
@@ -66,15 +72,17 @@ class Loop:
         if plan.checkpoint:
             self._resume(plan.checkpoint)
         self._saver.reserve(self._state(self._step))
-        self._first_step = self._saved_step = self._checked_step = self._step
+        self._first_step = self._saved_step = self._step
         self._save_due = self._stopping = self._finished = False
-        self._started_at = self._saved_at = time.monotonic()
         self._reported_at, self._reported_stage = -math.inf, Reason.PREPARING
 
     def run(self) -> Trained | None:
         """Trains to the end. Returns None if it was told to stop, once that step is saved."""
         if self._group.leads:
             self._describe()
+        self._ladder.climb(self._order, self._step)
+        self._announce(self._ladder.execution)
+        self._started_at = self._saved_at = time.monotonic()
         self._report(Reason.TRAINING)
         while True:
             if self._validation_due() and not self._stopping:
@@ -93,23 +101,42 @@ class Loop:
         return None if self._stopping else self._export()
 
     def _take_step(self) -> None:
+        learner, rows, every = self._learner, self._train_rows, self._plan.spec.checkpoint
         batch, epoch = self._order.batch(self._step), self._order.epoch(self._step)
-        if self._learner.task.collates_slowly:
+        if learner.task.collates_slowly:
             later = self._step + 1
-            self._learner.expect(self._train_rows, self._order.batch(later), self._order.epoch(later))
-        every = self._plan.spec.checkpoint
+            learner.expect(rows, self._order.batch(later), self._order.epoch(later))
         while True:
-            fits = self._learner.backward(self._train_rows, batch, self._step, epoch)
+            self._network.mark()
+            fault = learner.backward(learner.micro_batches(rows, batch, epoch), self._step)
+            self._network.mark()
             overdue = 0 < every.every_seconds <= time.monotonic() - self._saved_at
-            too_large, self._stopping, overdue = self._group.anyone(not fits, self._must_stop(), overdue)
-            if not too_large:
+            failed, self._stopping, overdue = self._group.anyone(bool(fault), self._must_stop(), overdue)
+            learner.gradients.wait()
+            self._network.mark()
+            if not failed:
                 break
-            self._learner.split_further()
-        self._losses[self._step] = self._learner.optimizer.update(self._step)
+            self._recover(fault)
+        self._losses.record(learner.update(self._step))
         self._step += 1
         self._save_due = overdue or bool(every.every_steps and self._step % every.every_steps == 0)
         self._saver.raise_if_failed()
+        if scaling := self._network.end_step():
+            self._announce(self._execution.replace(scaling=scaling))
         self._report(Reason.TRAINING)
+
+    def _recover(self, fault: Fault) -> None:
+        self._ladder.recover(fault)
+        self._announce(self._ladder.execution.replace(scaling=self._execution.scaling))
+
+    def _announce(self, execution: Execution) -> None:
+        earlier, self._execution = self._execution, execution
+        if self._group.leads:
+            if execution.summary != earlier.summary:
+                log.info("%s", execution.summary)
+            if execution.caution and not earlier.caution:
+                log.warning("%s", execution.caution)
+            self._notify(Chosen(execution=execution))
 
     def _validation_due(self) -> bool:
         done = bool(self._validations) and self._validations[-1].step == self._step
@@ -122,19 +149,26 @@ class Loop:
         """Scores every row once. Told to stop, it gives up, and the next attempt validates this step."""
         # Longest first: rows of like length need little padding, and memory runs out early or not at all.
         sizes = self._validation_rows.sizes
-        scores: list[torch.Tensor] = []
+        scores: list[tuple[torch.Tensor, Indices]] = []
         for batch in pieces_within(np.arange(len(sizes)), sizes, self._training.batch_size, None):
             self._report(Reason.VALIDATING)
             while True:
-                scored = self._learner.score(self._validation_rows, batch)
-                too_large, self._stopping = self._group.anyone(scored is None, self._must_stop())
+                scored, fault = self._learner.score(self._validation_rows, batch)
+                failed, self._stopping = self._group.anyone(bool(fault), self._must_stop())
                 if self._stopping:
                     return
-                if not too_large:
+                if not failed:
                     break
-                self._learner.split_further()
-            scores += scored or []
-        task, all_scores = self._learner.task, self._group.gather_rows(scores).numpy()
+                self._recover(fault)
+            scores += scored
+        task = self._learner.task
+        # A classifier's scores get their rows' numbers as a last column, to find its mistakes by.
+        pieces = [
+            torch.cat([found.cpu().double(), torch.tensor(rows)[:, None]], 1) if task.labels else found.cpu()
+            for found, rows in scores
+        ]
+        all_scores = self._group.gather_rows(pieces).numpy()
+        self._losses.known(wait=True)
         metrics = task.metrics(all_scores)
         if not math.isfinite(metrics["loss"]):
             raise loss_not_finite(self._step)
@@ -167,7 +201,7 @@ class Loop:
         return 0 if chosen == "loss" else metrics[chosen], -metrics["loss"]
 
     def _save(self) -> None:
-        self._require_finite_losses()
+        self._losses.known(wait=True)
         checkpoint = Checkpoint(
             fingerprint=self._plan.encoded.fingerprint,
             name=checkpoint_name(self._step, self._plan.attempt),
@@ -176,7 +210,7 @@ class Loop:
             validations=self._validations,
             best=self._best,
             findings=self._findings,
-            loss_scaler=self._learner.optimizer.scaler_state(),
+            loss_scaler=self._learner.optimizer.loss_scale.state(),
         )
         saved = Saved(checkpoint=SavedCheckpoint(step=checkpoint.step, time=checkpoint.time))
         self._saver.start(checkpoint, self._state(checkpoint.step), lambda: self._notify(saved))
@@ -186,7 +220,8 @@ class Loop:
         with storage_errors():
             restore(self._plan.checkpoints.place / checkpoint.name, checkpoint, self._state(checkpoint.step))
         self._findings = checkpoint.findings
-        self._learner.optimizer.load_scaler_state(checkpoint.loss_scaler)
+        self._losses.resume_at(checkpoint.step)
+        self._learner.optimizer.loss_scale.load_state(checkpoint.loss_scaler)
         self._step, self._validations, self._best = checkpoint.step, checkpoint.validations, checkpoint.best
 
     def _state(self, step: int) -> Parts:
@@ -194,7 +229,7 @@ class Loop:
         return {
             "model": self._learner.weights,
             "optimizer": self._learner.optimizer.tensors() if step < self._total_steps else {},
-            "history": {"losses": self._losses},
+            "history": {"losses": self._losses.values},
         }
 
     def _export(self) -> Trained:
@@ -207,30 +242,23 @@ class Loop:
                 self._report(Reason.EXPORTING)
                 with storage_errors():
                     export(self._plan, self._learner, self._best, self._findings, self._validation_rows)
-        return Trained(steps=self._step, stopped_early=early, best=self._best)
-
-    def _require_finite_losses(self) -> None:
-        finite = self._losses[self._checked_step : self._step].isfinite().tolist()
-        if not all(finite):
-            raise loss_not_finite(self._checked_step + finite.index(False) + 1)
-        self._checked_step = self._step
+        return Trained(steps=self._step, stopped_early=early, best=self._best, execution=self._execution)
 
     def _report(self, stage: Reason, force: bool = False) -> None:
-        """Reads losses back from the device, which is why it is not done at every step."""
         clock = time.monotonic()
         due = force or stage != self._reported_stage or clock - self._reported_at >= REPORT_SECONDS
         if not (due and self._group.leads):
             return
         self._reported_at, self._reported_stage = clock, stage
-        self._require_finite_losses()
+        known = self._losses.known(wait=force)
         step, total, taken = self._step, self._total_steps, self._step - self._first_step
-        if points := self._history.extend(step, self._validations, self._finished):
+        if points := self._history.extend(known, self._validations, self._finished):
             self._notify(Measured(points=points, best=self._best))
         progress = Progress(
             step=step,
             total_steps=total,
             epoch=round(step / self._order.steps_per_epoch, 2),
-            loss=round(self._losses[max(0, step - LOSS_WINDOW) : step].mean().item(), 4) if step else None,
+            loss=round(self._losses.values[:known][-LOSS_WINDOW:].mean().item(), 4) if known else None,
             curve=curve_of(self._history.points),
             seconds_left=round((clock - self._started_at) / taken * (total - step)) if taken else None,
             micro_batch_size=self._learner.micro_batch_size if self._learner.was_split else None,
@@ -240,11 +268,10 @@ class Loop:
 
     def _describe(self) -> None:
         log.info(
-            "%s of %d, on %d %s process(es) in %s, %s.",
+            "%s of %d, on %d %s process(es) in %s.",
             f"Resuming from step {self._step}" if self._step else "Starting at step 0",
             self._total_steps,
             self._group.size,
             "GPU" if self._group.device.type == "cuda" else "CPU",
             str(self._learner.dtype).removeprefix("torch."),
-            "sharded" if self._learner.sharded else self._learner.passes,
         )

@@ -1,19 +1,28 @@
 """AdamW with its schedule, clipping and loss scale."""
 
+import math
+from collections.abc import Iterator
+from typing import Any
+
 import torch
 from torch import Tensor
-from transformers.optimization import get_scheduler
+from torch.optim.adamw import adamw
 
-from finetune_api.base import Json
-from finetune_api.spec import BuiltInSpec
-from finetune_workloads.engine.gradients import ReplicatedGradients, ShardedGradients
+from finetune_api.spec import BuiltInSpec, Training
+from finetune_workloads.engine.gradients import FlatLayout, Gradients, ReplicatedGradients, ShardedGradients
 from finetune_workloads.engine.group import Group
+from finetune_workloads.engine.loss_scale import LossScale
 from finetune_workloads.engine.sharding import is_sharded
 
-_SCHEDULES = {"linear": "linear", "cosine": "cosine", "constant": "constant_with_warmup"}
+_LARGEST_TENSOR = 2**30
+
+_Columns = list[list[Tensor]]
+"""Weights, gradients, and the two moments."""
 
 
 class Optimizer:
+    """All of its memory is taken at the start, so that only forward and backward passes can run out."""
+
     def __init__(
         self,
         weights: dict[str, Tensor],
@@ -22,67 +31,104 @@ class Optimizer:
         group: Group,
         dtype: torch.dtype,
     ) -> None:
-        training, parameters = spec.training, list(weights.values())
-        self._parameters, self._peak_rate, self._max_norm = (
-            weights,
-            spec.learning_rate,
-            training.max_grad_norm,
-        )
-        self._gradients = (ShardedGradients if is_sharded(parameters[0]) else ReplicatedGradients)(
-            parameters, group
-        )
-
-        decayed = {"params": [p for p in parameters if p.ndim > 1], "weight_decay": training.weight_decay}
-        exempt = {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0}
-        self._adamw = torch.optim.AdamW([decayed, exempt], lr=self._peak_rate, fused=True)
-        # Made now, not in the first step, so that only forward and backward passes can run out of memory.
-        for parameter in parameters:
-            self._adamw.state[parameter] = {
-                "step": torch.zeros((), device=group.device),
-                "exp_avg": torch.zeros_like(parameter),
-                "exp_avg_sq": torch.zeros_like(parameter),
-            }
-
-        warmup_steps = int(training.warmup_ratio * total_steps)
-        schedule = get_scheduler(_SCHEDULES[training.schedule], self._adamw, warmup_steps, total_steps)
-        self._rate_factor = schedule.lr_lambdas[0]
-        self._scaler = torch.amp.GradScaler(group.device.type, enabled=dtype == torch.float16)
+        self._weights, self._training, self._peak_rate = weights, spec.training, spec.learning_rate
+        self.loss_scale = LossScale(group.device, enabled=dtype == torch.float16)
+        # Those without weight decay come first. They are all over the model, and so the last to be whole.
+        ordered = sorted(weights.values(), key=_decays)
+        self._flat: dict[bool, _Columns] = {}
+        self.gradients: Gradients
+        if is_sharded(ordered[0]):
+            self.gradients = ShardedGradients(ordered, group, self.loss_scale.value)
+            self._moments = [{weight: torch.zeros_like(weight) for weight in ordered} for _ in range(2)]
+        else:
+            self._flatten(ordered, group)
+        self._steps = torch.zeros(len(weights), device=group.device)
+        self._total_steps = total_steps
 
     def learning_rate(self, step: int) -> float:
-        return self._peak_rate * float(self._rate_factor(step))
+        return self._peak_rate * schedule_at(step, self._total_steps, self._training)
 
-    def clear(self) -> None:
-        self._gradients.clear()
-        self._scaler.scale(self._gradients.loss)  # sets the scaler up, also on a rank that gets no rows
-
-    def accumulate(self, loss: Tensor) -> None:
-        self._scaler.scale(loss).backward()
-        self._gradients.loss += loss.detach()
-
+    @torch.no_grad()
     def update(self, step: int) -> Tensor:
         """Applies the global batch's gradient. Returns its loss, or NaN if the gradient was not finite."""
-        self._gradients.add_up()
-        self._scaler.unscale_(self._adamw)
-        norm = self._gradients.norm()
-        if self._max_norm:
-            self._gradients.scale((self._max_norm / (norm + 1e-6)).clamp(max=1.0))
-        for group in self._adamw.param_groups:
-            group["lr"] = self.learning_rate(step)
-        self._scaler.step(self._adamw)
-        self._scaler.update()
-        # In fp16 an overflow is routine: the scaler skips that step.
-        return self._gradients.loss.clone() if self._scaler.is_enabled() else self._gradients.loss + 0 * norm
+        # The kernel divides each gradient as it reads it, which saves a pass for the scale and one to clip.
+        divisor = self.loss_scale.value
+        norm = self.gradients.norm() / divisor
+        if max_norm := self._training.max_grad_norm:
+            divisor = divisor * ((norm + 1e-6) / max_norm).clamp(min=1.0)
+        overflowed = (~norm.isfinite()).float() if self.loss_scale.enabled else None
+        taken = self._steps.max()
+        for decays, (weights, gradients, means, squares) in self._groups():
+            counts = taken.repeat(len(weights))
+            adamw(
+                weights,
+                gradients,
+                means,
+                squares,
+                [],
+                list(counts.unbind()),
+                fused=True,
+                grad_scale=divisor,
+                found_inf=overflowed,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=0.999,
+                lr=self.learning_rate(step),
+                weight_decay=self._training.weight_decay if decays else 0.0,
+                eps=1e-8,
+                maximize=False,
+            )
+            self._steps.copy_(counts[0])
+        if overflowed is None:
+            return self.gradients.loss + 0 * norm
+        self.loss_scale.update(overflowed)  # in fp16 that is routine, and the step was skipped
+        return self.gradients.loss.clone()
 
     def tensors(self) -> dict[str, Tensor]:
+        means, squares = self._moments
         return {
             f"{name}/{key}": tensor
-            for name, parameter in self._parameters.items()
-            for key, tensor in self._adamw.state[parameter].items()
+            for (name, weight), step in zip(self._weights.items(), self._steps, strict=True)
+            for key, tensor in (("step", step), ("exp_avg", means[weight]), ("exp_avg_sq", squares[weight]))
         }
 
-    def scaler_state(self) -> Json:
-        return self._scaler.state_dict()
+    def _flatten(self, ordered: list[Tensor], group: Group) -> None:
+        """A few long tensors cost Python less than hundreds of short ones."""
+        layout = FlatLayout(ordered)
+        values, places = layout.zeros()
+        for weight in ordered:
+            weight.data = places[weight].copy_(weight.detach())
+        self.gradients = gradients = ReplicatedGradients(ordered, group, self.loss_scale.value)
+        moments = [layout.zeros() for _ in range(2)]
+        self._moments = [views for _, views in moments]
+        buffers = [values, gradients.buffer, *(buffer for buffer, _ in moments)]
+        edge = layout.starts[sum(not _decays(weight) for weight in ordered)]
+        for decays, part in ((False, slice(edge)), (True, slice(edge, None))):
+            if len(values[part]):
+                self._flat[decays] = [list(buffer[part].split(_LARGEST_TENSOR)) for buffer in buffers]
 
-    def load_scaler_state(self, state: Json) -> None:
-        if state:  # empty if the run began on hardware with bf16
-            self._scaler.load_state_dict(state)
+    def _groups(self) -> Iterator[tuple[bool, _Columns]]:
+        yield from self._flat.items()
+        for decays in () if self._flat else (False, True):
+            rows: list[Any] = [
+                (weight, weight.grad, *(moments[weight] for moments in self._moments))
+                for weight in self._weights.values()
+                if _decays(weight) == decays and weight.grad is not None
+            ]
+            if rows:
+                yield decays, [[tensor.to_local() for tensor in column] for column in zip(*rows, strict=True)]
+
+
+def schedule_at(step: int, total_steps: int, training: Training) -> float:
+    """As transformers' schedules, whose module takes a second to load."""
+    warmup = int(training.warmup_ratio * total_steps)
+    if step < warmup:
+        return step / warmup
+    span = max(1, total_steps - warmup)
+    if training.schedule == "cosine":
+        return (1 + math.cos(math.pi * (step - warmup) / span)) / 2
+    return (total_steps - step) / span if training.schedule == "linear" else 1.0
+
+
+def _decays(weight: Tensor) -> bool:
+    return weight.ndim > 1

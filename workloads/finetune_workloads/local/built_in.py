@@ -1,5 +1,6 @@
 """A built-in task on this machine's files and hardware."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -11,11 +12,16 @@ from finetune_workloads.inputs import Inputs
 from finetune_workloads.local.private_ray import private_ray, processes_here
 from finetune_workloads.local.run import LocalRun
 from finetune_workloads.logs import capture_libraries
-from finetune_workloads.runs.encoded import Dataset, fingerprint_of
+from finetune_workloads.runs.encoded import Dataset
+from finetune_workloads.runs.fingerprint import fingerprint_of
 from finetune_workloads.storage.errors import require_writable, storage_errors
+from finetune_workloads.workers.child_process import ChildProcess
+from finetune_workloads.workers.worker import Hardware
 
 
 class LocalBuiltIn(LocalRun):
+    _child: ChildProcess | None = None
+
     def check(self) -> Dataset:
         capture_libraries()
         with storage_errors():
@@ -37,17 +43,28 @@ class LocalBuiltIn(LocalRun):
             require_resumable(self._inputs, self._resume_from)
 
     def _prepare(self) -> None:
+        # torch would keep compiled code in a folder in /tmp, which another user could have made first.
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache / "finetune/compiled"))
+        if self.job.spec.compute.processes == 1 and not self.job.spec.sweep:
+            self._child = self._cleanup.enter_context(ChildProcess())
         capture_libraries()
         known = self.folder.owner() or self._resume_from
         self._prepared = None if known else check_inputs(self._inputs, self.folder)
 
     @contextmanager
     def _work(self) -> Iterator[Work]:
-        from finetune_workloads.driver.training import Means
+        from finetune_workloads.driver.training import Means, Training
         from finetune_workloads.sweep import work_for
-        from finetune_workloads.workers.worker import Hardware
 
         processes, gpus, cores = processes_here(self.job.spec.compute)
-        hardware = Hardware(processes, bool(gpus), max(1, cores // processes), {"HOME": str(Path.home())})
-        with private_ray(self.scratch, processes, gpus):
-            yield work_for(Means(self._inputs, hardware, self._prepared))
+        threads, home = max(1, cores // processes), {"HOME": str(Path.home())}
+        hardware = Hardware(processes, bool(gpus), threads, environment=home)
+        means, child = Means(self._inputs, hardware, self._prepared), self._child
+        self._prepared = self._child = None  # they serve one attempt
+        if processes == 1 and not self.job.spec.sweep:
+            with child or ChildProcess() as worker:
+                yield Training(means, worker.launch)
+        else:
+            with private_ray(self.scratch, processes, gpus):
+                yield work_for(means)

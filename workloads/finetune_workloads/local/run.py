@@ -1,4 +1,4 @@
-"""What a run on this machine does whatever its task: finds its folder, locks it, and makes one attempt."""
+"""What a run on this machine does whatever its task: finds its folder, locks it, and makes an attempt."""
 
 import fcntl
 import hashlib
@@ -7,7 +7,7 @@ import signal
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, redirect_stdout
+from contextlib import AbstractContextManager, ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ from finetune_api.job import FineTuneJob
 from finetune_api.locations import FUSE_SCHEME, UPLOAD_SCHEME, is_address, volume_of
 from finetune_api.pod import Report
 from finetune_api.reasons import BAD_INPUT, JobError, Reason
+from finetune_api.status import Attempt
 from finetune_workloads.driver.attempt import Run, Work, run_attempt
 from finetune_workloads.local.private_ray import keep_ray_private
 from finetune_workloads.notice import Notice
@@ -49,20 +50,24 @@ class LocalRun(ABC):
     def run(self, watcher: Callable[[Report], None]) -> Result:
         """Trains, continues, or returns the result that is there. Bad input leaves every file as it was."""
         keep_ray_private()
-        with storage_errors():
+        with storage_errors(), ExitStack() as self._cleanup:
             self._check_folders()
             if result := self.folder.result():
                 return result
             self._prepare()
-        with storage_errors(), self._locked():
-            self._check_folders()  # again, since another run may have had the folder until now
-            run = Run(self.job.metadata.name, self.folder, Notice(self.scratch), self._resume_from)
-            with self._work() as work, _signals_give(run.notice):
-                last = run_attempt(run, work, watcher, _RAY_EXIT_SECONDS).attempts[-1]
+            with self._locked():
+                self._check_folders()  # again, since another run may have had the folder until now
+                while (last := self._attempt(watcher)).reason == Reason.PATH_FAILED:
+                    pass
         if result := self.folder.result():
             return result
         explained = last.reason in BAD_INPUT or last.reason == Reason.STOPPED
         raise JobError(Reason(last.reason), last.message + ("" if explained else f" See {self.folder.log}."))
+
+    def _attempt(self, watcher: Callable[[Report], None]) -> Attempt:
+        run = Run(self.job.metadata.name, self.folder, Notice(self.scratch), self._resume_from)
+        with self._work() as work, _signals_give(run.notice):
+            return run_attempt(run, work, watcher, _RAY_EXIT_SECONDS).attempts[-1]
 
     @property
     @abstractmethod
@@ -77,7 +82,7 @@ class LocalRun(ABC):
 
     @abstractmethod
     def _work(self) -> AbstractContextManager[Work]:
-        """With the Ray that it needs."""
+        """With the processes that it needs."""
 
     @cached_property
     def _resume_from(self) -> RunFolder | None:

@@ -24,7 +24,7 @@ class Assigned(Assignment):
     def run(self) -> Run:
         resumed = RunFolder(self.locate(self.resume_from)) if self.resume_from else None
         folder, notice = RunFolder(self.locate(self.run_folder)), Notice(Path(NOTICE_FOLDER))
-        return Run(self.name, folder, notice, resumed, self.spec.limits.retries, self.created)
+        return Run(self.name, folder, notice, resumed, self.spec.limits.retries, self.created, self.cache_key)
 
     def require_own_folder(self) -> None:
         """A script's is its own by the UID in its name."""

@@ -26,9 +26,8 @@ def main() -> None:
 
 def _work(assigned: Assigned) -> Work:
     compute = assigned.spec.compute
-    hardware = Hardware(
-        compute.processes, compute.gpus > 0, threads=math.ceil(compute.cores / max(1, compute.gpus))
-    )
+    threads = math.ceil(compute.cores / max(1, compute.gpus))
+    hardware = Hardware(compute.processes, compute.gpus > 0, threads, ray.util.get_node_ip_address())
     inputs = Inputs(assigned.spec.built_in(), assigned.locate, SCRATCH)
     return work_for(Means(inputs, hardware, spread=compute.workers > 1))
 

@@ -12,7 +12,8 @@ from finetune_workloads.prepare.encoding import Encoder
 from finetune_workloads.prepare.model_check import pinned_model, require_trainable, task_for
 from finetune_workloads.prepare.splits import write_splits
 from finetune_workloads.prepare.spool import spool
-from finetune_workloads.runs.encoded import PROCESSOR_FOLDER, SHARD_NAME, Encoded, Prepared, fingerprint_of
+from finetune_workloads.runs.encoded import PROCESSOR_FOLDER, SHARD_NAME, Encoded, Prepared
+from finetune_workloads.runs.fingerprint import fingerprint_of
 from finetune_workloads.tasks import TASKS
 
 SHARD_BYTES = 256 * 2**20

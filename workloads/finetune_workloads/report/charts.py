@@ -47,7 +47,7 @@ def _line(name: str, values: dict[int, float]) -> Json:
 
 def _mark(attempt: Attempt) -> Json | None:
     evicted = attempt.reason == Reason.STOPPED
-    if attempt.last_step is None or not (evicted or attempt.reason in RETRYABLE):
+    if attempt.last_step is None or not (evicted or attempt.reason in (*RETRYABLE, Reason.PATH_FAILED)):
         return None
     colour = "#ca8a04" if evicted else "#dc2626"
     text = {"text": "paused" if evicted else "fault", "font": {"size": 11, "color": colour}}

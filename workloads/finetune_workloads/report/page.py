@@ -72,7 +72,9 @@ def _state(last_end: str | None, result: Result | None) -> str:
         return "Succeeded"
     if last_end is None:
         return "In progress"
-    return "Stopped" if last_end == Reason.STOPPED else "Interrupted" if last_end in RETRYABLE else "Failed"
+    if last_end == Reason.STOPPED:
+        return "Stopped"
+    return "Interrupted" if last_end in (*RETRYABLE, Reason.PATH_FAILED) else "Failed"
 
 
 def _drawn(trials: list[Trial], winner: int | None) -> list[Trial]:

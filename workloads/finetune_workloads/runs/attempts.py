@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from finetune_api.base import now
 from finetune_api.pod import Report
 from finetune_api.reasons import RETRYABLE, Reason
-from finetune_api.status import ATTEMPTS_SHOWN, Attempt, Progress, SavedCheckpoint, Trials
+from finetune_api.status import ATTEMPTS_SHOWN, Attempt, Execution, Progress, SavedCheckpoint, Trials
 from finetune_workloads.runs.records import Record, read_record, write_record
 from finetune_workloads.storage import Place
 
@@ -20,6 +20,7 @@ class AttemptRecord(Record):
     """When the job was created, on a cluster."""
     training_since: float | None = None
     progress: Progress | None = None
+    execution: Execution | None = None
     trials: Trials | None = None
     checkpoint: SavedCheckpoint | None = None
 
@@ -31,6 +32,8 @@ class AttemptRecord(Record):
         attempt = attempt.replace(end_time=datetime.fromtimestamp(int(self.heard_at), UTC))
         if attempt.reason == Reason.STOPPING:
             return attempt.replace(reason=Reason.STOPPED, message="Evicted before the save was whole.")
+        if attempt.reason == Reason.OPTIMIZING:
+            return attempt.replace(reason=Reason.PATH_FAILED, message="Killed while a faster path was tried.")
         return attempt.replace(reason=Reason.HEAD_LOST, message="The driver was killed without notice.")
 
 
@@ -65,6 +68,7 @@ def report_of(earlier: list[AttemptRecord], current: AttemptRecord) -> Report:
         retries=sum(attempt.reason in RETRYABLE for attempt in attempts[:-1]),
         steps_repeated=sum(steps_lost(attempts)),
         progress=next((record.progress for record in reversed(records) if record.progress), None),
+        execution=next((record.execution for record in reversed(records) if record.execution), None),
         trials=next((record.trials for record in reversed(records) if record.trials), None),
         checkpoint=next((record.checkpoint for record in reversed(records) if record.checkpoint), None),
     )

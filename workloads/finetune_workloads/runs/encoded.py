@@ -1,12 +1,9 @@
 """The rows as the model sees them, kept with the run. Their manifest says whose the run folder is."""
 
-import hashlib
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
 from finetune_api.base import Json, Model
-from finetune_api.spec import BuiltInSpec
 from finetune_workloads.runs.sealed import Manifest, seal, write_files
 from finetune_workloads.storage import Place
 from finetune_workloads.storage.copies import files_below
@@ -80,7 +77,3 @@ class Prepared:
         manifest = self.manifest.replace(files=write_files(target, files_below(self.folder).items()))
         seal(target, manifest)
         return manifest
-
-
-def fingerprint_of(spec: BuiltInSpec, sources: dict[str, str]) -> str:
-    return hashlib.sha256(json.dumps([spec.recipe(), sources], sort_keys=True).encode()).hexdigest()

@@ -8,6 +8,7 @@ from finetune_api.base import Json
 from finetune_api.pod import LOG_FILE, MODEL_FOLDER, RESULT_FILE
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import BuiltInSpec
+from finetune_api.status import Execution
 from finetune_workloads.runs.attempts import Attempts
 from finetune_workloads.runs.checkpoints import Checkpoints
 from finetune_workloads.runs.encoded import Encoded, RowCounts
@@ -38,6 +39,7 @@ class Result(Record):
     skipped: RowCounts | None = None
     ignored_files: int | None = None
     labels: list[str] | None = None
+    execution: Execution | None = None
     published: str | None = None
     best_trial: int | None = None
     trials: list[Trial] | None = None
@@ -74,6 +76,12 @@ class RunFolder:
 
     def history(self, trial: int | None = None) -> Place:
         return self._of(trial) / HISTORY_FILE
+
+    def verdicts(self, trial: int | None = None) -> Place:
+        return self._of(trial) / "execution.json"
+
+    def compile_cache(self, trial: int | None = None) -> Place:
+        return self._of(trial) / "compiled.bin"
 
     def tensorboard(self, trial: int | None = None) -> Place:
         return self.place / (f"tensorboard/trial-{trial:03d}" if trial else "tensorboard")

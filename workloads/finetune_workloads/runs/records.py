@@ -22,7 +22,7 @@ def write_record(file: Place, record: Record) -> None:
     file.write(record.model_dump_json(indent=2, exclude_none=True).encode() + b"\n")
 
 
-def read_record(file: Place, kind: type[R]) -> R | None:
+def read_record[R: Record](file: Place, kind: type[R]) -> R | None:
     """None for a file that is absent or half-written. Storage that cannot be read is an error."""
     try:
         content = file.read()

@@ -5,8 +5,11 @@ from finetune_workloads.driver.training import Means, Training
 
 
 def work_for(means: Means) -> Work:
+    """On Ray, to which it needs a connection."""
     if not means.inputs.spec.sweep:
-        return Training(means)
+        from finetune_workloads.workers.ray_train import on_ray_train
+
+        return Training(means, on_ray_train)
     from finetune_workloads.sweep.sweeping import Sweeping  # loads Ray Tune
 
     return Sweeping(means)

@@ -11,7 +11,18 @@ from finetune_workloads.driver.journal import Journal
 from finetune_workloads.driver.outcomes import ending_of
 from finetune_workloads.driver.supervisor import POLL_SECONDS, Supervisor
 from finetune_workloads.driver.training import Means, result_of
-from finetune_workloads.events import Advanced, Ended, Event, Logged, Measured, Noticed, Plan, Saved, Trained
+from finetune_workloads.events import (
+    Advanced,
+    Chosen,
+    Ended,
+    Event,
+    Logged,
+    Measured,
+    Noticed,
+    Plan,
+    Saved,
+    Trained,
+)
 from finetune_workloads.runs.folder import Result
 from finetune_workloads.runs.trials import Trial
 from finetune_workloads.storage.errors import storage_errors
@@ -112,12 +123,12 @@ class Sweeping:
                 end.best.metrics[metric],
             )
             return trial
-        if end.reason not in _A_TRIALS_OWN:
-            self._interrupt(end)
-        else:
+        if end.reason in _A_TRIALS_OWN:
             log.warning("Trial %d: %s", number, end.message)
             if end.reason not in RETRYABLE or board.count_fault(number) > self._sweep.retries:
                 return board.end(number, end.message)
+        elif end.reason != Reason.PATH_FAILED:
+            self._interrupt(end)
         board.leave(number)
         return trial
 
@@ -161,6 +172,8 @@ class Sweeping:
         match event:
             case Advanced() if trackers:
                 self._board.advanced(number, event.progress)
+            case Chosen():
+                self._journal.chosen(event.execution)
             case Measured() if trackers:
                 trackers.add(event.points)
                 if event.best:

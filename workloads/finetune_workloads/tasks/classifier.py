@@ -1,6 +1,5 @@
 """What the tasks that give each row one class share."""
 
-import warnings
 from abc import abstractmethod
 from typing import Any
 
@@ -8,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from finetune_workloads.tasks.class_counts import ClassCounts
 from finetune_workloads.tasks.task import Batch, Scores, Task, logits_of
 
 
@@ -34,13 +34,10 @@ class Classifier(Task):
         )
 
     def metrics(self, scores: Scores) -> dict[str, float]:
-        import sklearn.metrics  # a second that start-up can spare
-
-        predicted, true = scores[:, 1].astype(int), scores[:, 2].astype(int)
-        with warnings.catch_warnings(action="ignore"):  # about classes that a small validation set lacks
-            return {
-                "loss": float(scores[:, 0].mean()),
-                "accuracy": float(sklearn.metrics.accuracy_score(true, predicted)),
-                "f1": float(sklearn.metrics.f1_score(true, predicted, average="macro")),
-                "matthews_correlation": float(sklearn.metrics.matthews_corrcoef(true, predicted)),
-            }
+        counts = ClassCounts.of(scores)
+        return {
+            "loss": float(scores[:, 0].mean()),
+            "accuracy": float(counts.right.sum() / len(scores)),
+            "f1": float(counts.f1.mean()),
+            "matthews_correlation": counts.matthews_correlation,
+        }

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from finetune_workloads.models.source import Loaded, ModelSource
+from finetune_workloads.tasks.chunked_head import ChunkedHead
 from finetune_workloads.tasks.task import Batch, Scores, Task, logits_of
-from finetune_workloads.tasks.token_loss import token_loss
+from finetune_workloads.tasks.token_loss import NO_LABEL, token_loss
 from finetune_workloads.tasks.tokens import load_for_tokenizer
 
 _LARGEST_EXPONENT = 700
@@ -29,14 +30,16 @@ class LanguageModel(Task):
             selected = True
             return inputs[0].flatten(0, 1).index_select(0, batch["positions"])[None]
 
-        with model.get_output_embeddings().register_forward_pre_hook(select):
+        head = model.get_output_embeddings()
+        with head.register_forward_pre_hook(select):
             logits = logits_of(model, batch)
         if not selected:  # the model multiplies by its head's weights itself
             logits = select(None, (logits,))
-        return token_loss(logits.squeeze(0), batch["labels"])
+        loss_of = head.loss if isinstance(head, ChunkedHead) else token_loss
+        return loss_of(logits.squeeze(0), batch["labels"])
 
     def score(self, model: Any, batch: Batch) -> Tensor:
-        return torch.tensor([[self.loss(model, batch).item(), len(batch["labels"])]], dtype=torch.float64)
+        return torch.stack([self.loss(model, batch), (batch["labels"] != NO_LABEL).sum()])[None]
 
     def metrics(self, scores: Scores) -> dict[str, float]:
         loss = float(scores[:, 0].sum() / scores[:, 1].sum())

@@ -87,7 +87,12 @@ class Task(ABC):
 
 
 def on_device(batch: Batch, device: torch.device) -> Batch:
-    return {name: tensor.to(device, non_blocking=True) for name, tensor in batch.items()}
+    return {name: pinned(tensor, device).to(device, non_blocking=True) for name, tensor in batch.items()}
+
+
+def pinned(tensor: Tensor, target: torch.device) -> Tensor:
+    """A copy from ordinary memory may wait for the GPU."""
+    return tensor.pin_memory() if tensor.is_cpu and target.type == "cuda" else tensor
 
 
 def logits_of(model: Any, batch: Batch) -> Tensor:

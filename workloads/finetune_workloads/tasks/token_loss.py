@@ -18,7 +18,7 @@ BLOCK_LOGITS = {"cpu": 2**20, "cuda": 2**26}
 
 def token_loss(logits: Tensor, labels: Tensor) -> Tensor:
     """The sum over the rows, in fp32."""
-    loss: Tensor = _InBlocks.apply(logits, labels)  # type: ignore[no-untyped-call]
+    loss: Tensor = _InBlocks.apply(logits, labels)
     return loss
 
 

@@ -4,8 +4,6 @@ import logging
 from collections.abc import Callable
 from functools import partial
 
-import ray
-
 from finetune_api.pod import RAY_OUT_OF_MEMORY
 from finetune_api.reasons import Reason
 from finetune_workloads.events import Ended, Notify, Plan
@@ -22,7 +20,7 @@ Launch = Callable[[Callable[[int], None], Hardware], None]
 class Crew:
     def __init__(self, launch: Launch, hardware: Hardware, notice: Notice, notify: Notify) -> None:
         self._launch, self._hardware, self._notice, self._notify = launch, hardware, notice, notify
-        self.channel = DriverEnd(ray.util.get_node_ip_address(), hardware.processes, notify)
+        self.channel = DriverEnd(hardware.driver_host, hardware.processes, notify)
 
     def train(self, plan: Plan) -> None:
         """Blocks until the workers are gone. What they achieve arrives as events."""
@@ -35,11 +33,11 @@ class Crew:
 
 
 def _explain(error: Exception) -> Ended:
-    log.debug("Ray ended with an error.", exc_info=error)
+    log.debug("The workers ended with an error.", exc_info=error)
     if RAY_OUT_OF_MEMORY in str(error):
         message = "A worker was killed because its pod ran out of memory. Raise spec.compute.memory."
         return Ended(reason=Reason.OUT_OF_MEMORY, message=message)
     lines = [line for line in str(error).splitlines() if line.strip()]
     return Ended(
-        reason=Reason.WORKER_LOST, message=f"Ray lost its workers: {lines[-1] if lines else error!r}"
+        reason=Reason.WORKER_LOST, message=f"The workers were lost: {lines[-1] if lines else error!r}"
     )

@@ -1,8 +1,15 @@
 """How a process loads torch and its libraries."""
 
+import atexit
+import ctypes
 import gc
+import os
+import platform
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 CPU_TUNING = {
     # torch keeps a thousand kernels, each for one shape of batch. Unpadded batches seldom repeat a shape,
@@ -11,7 +18,22 @@ CPU_TUNING = {
     "LRU_CACHE_CAPACITY": "32",
     # By default an idle thread spins so long that, on a busy machine, a step takes many times longer.
     "GOMP_SPINCOUNT": "10000",
+    # Huge pages for large tensors, which are far quicker to fault in.
+    "THP_MEM_ALLOC_ENABLE": "1",
 }
+
+
+def tune_process() -> None:
+    """Call it before torch is imported."""
+    os.environ.update(CPU_TUNING | dict(os.environ))
+
+
+def keep_freed_memory() -> None:
+    """For training on a CPU. glibc would hand each large tensor back to the kernel, and the next step would
+    fault it in again. Peak memory stays about the same."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 @contextmanager
@@ -23,3 +45,10 @@ def importing_quickly() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+@atexit.register
+def _let_triton_unload() -> None:
+    """Or it prints pages about objects that it takes to have leaked."""
+    if "triton" in sys.modules:
+        gc.unfreeze()

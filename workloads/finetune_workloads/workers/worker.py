@@ -1,6 +1,7 @@
 """What runs in each worker of Ray Train, or in the actor of a trial that has only one."""
 
 import gc
+import importlib
 import logging
 import os
 import socket
@@ -18,12 +19,14 @@ from finetune_workloads.logs import capture_libraries
 from finetune_workloads.notice import Notice
 from finetune_workloads.threads import in_background
 from finetune_workloads.workers.channel import Address, WorkerEnd
-from finetune_workloads.workers.tuning import CPU_TUNING, importing_quickly
+from finetune_workloads.workers.tuning import importing_quickly, keep_freed_memory, tune_process
 
 if TYPE_CHECKING:
     from finetune_workloads.engine.group import Group
 
 log = logging.getLogger(__name__)
+
+_COMPILERS = 4  # by default torch starts one for each core of the node, and each takes memory
 
 
 @dataclass(frozen=True)
@@ -32,17 +35,29 @@ class Hardware:
     """One for each GPU, or for each worker without any."""
     uses_gpus: bool
     threads: int
+    driver_host: str = "127.0.0.1"
     environment: dict[str, str] = field(default_factory=dict)
 
 
 def work(plan: Plan, hardware: Hardware, driver: Address, notice: Notice, rank: int) -> None:
     """Leaves the process fit for another trial."""
-    os.environ.update(CPU_TUNING | dict(os.environ) | hardware.environment)
+    os.environ.update(hardware.environment)
+    tune_process()
+    if not hardware.uses_gpus:
+        keep_freed_memory()
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(min(hardware.threads, _COMPILERS)))
     with notice.holding(), closing(WorkerEnd(driver)) as channel:
         capture_libraries(forwarder := _Forwarder(channel))
         _Worker(channel, notice, rank).run(plan, hardware)
         logging.getLogger().removeHandler(forwarder)
     gc.collect()
+
+
+def load_engine() -> None:
+    """Not at the top, so that the driver and Ray Train's controller need not load torch."""
+    with importing_quickly():
+        importlib.import_module("finetune_workloads.engine.loop")
+        importlib.import_module("transformers.modeling_layers")  # most of what loading a model imports
 
 
 class _Worker:
@@ -72,13 +87,12 @@ class _Worker:
 
     def _train(self, plan: Plan, hardware: Hardware) -> Trained | Ended | None:
         """Only the leader knows when the last save is whole, so only it tells how training ended."""
-        # Imported here so that the driver and Ray Train's controller need not load torch.
-        with importing_quickly():
-            import torch
+        load_engine()
+        import torch
 
-            from finetune_workloads.engine.learner import out_of_gpu_memory
-            from finetune_workloads.engine.loop import Loop
-            from finetune_workloads.workers.process_group import join_group
+        from finetune_workloads.engine.learner import out_of_gpu_memory
+        from finetune_workloads.engine.loop import Loop
+        from finetune_workloads.workers.process_group import join_group
 
         plan.model.scratch.mkdir(parents=True, exist_ok=True)  # the driver's is in another pod
         self._group = join_group(self._rank, hardware.processes, hardware.uses_gpus, hardware.threads)

@@ -1,4 +1,6 @@
-"""Which arithmetic the forward pass uses."""
+"""What differs between a CPU and a GPU: the arithmetic, the random numbers and the clock."""
+
+import time
 
 import torch
 
@@ -13,3 +15,16 @@ def choose_dtype(setting: str, device: torch.device) -> torch.dtype:
     # Emulated bf16 is slower than fp32.
     features = torch.cpu.get_capabilities()
     return torch.bfloat16 if features.get("avx512_bf16") or features.get("amx_bf16") else torch.float32
+
+
+def seed_dropout(seed: int, device: torch.device) -> None:
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+
+
+def time_when_done(device: torch.device) -> float:
+    """Waits for the arithmetic so far, but not for the network."""
+    if device.type == "cuda":
+        torch.cuda.current_stream().synchronize()
+    return time.perf_counter()

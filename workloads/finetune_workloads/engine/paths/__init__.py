@@ -1,0 +1,1 @@
+"""The ways that a micro-batch can take through the model. `engine.ladder` chooses among them."""
