@@ -2,17 +2,22 @@
 
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
+import transformers
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.steps.contenders import DEVICE, plan_in
+from benchmarks.steps.cases import plan_in
+from benchmarks.steps.contenders import DEVICE
 from finetune_workloads.data.order import Chance, Order
-from finetune_workloads.engine.building import model_to_train, task_of
-from finetune_workloads.engine.group import Group
+from finetune_workloads.engine.building import task_of
+from finetune_workloads.models.lora import add_adapters
+from finetune_workloads.models.source import Loaded
 from finetune_workloads.runs.split import Split
+from finetune_workloads.tasks.task import on_device
+from finetune_workloads.tasks.token_loss import BLOCK_LOGITS
 
 
 def peak_per_second() -> float:
@@ -32,7 +37,13 @@ def needed_per_step(folder: Path, steps: range) -> float:
     order = Order(len(split), plan.spec.training)
     tokens = np.mean([split.sizes[order.batch(step)].sum() for step in steps])
     row = np.abs(split.sizes - tokens / plan.spec.training.batch_size).argmin(keepdims=True)
-    model = model_to_train(plan, task, Group(0, 1, torch.device("cpu")), torch.float32, sharded=False)
-    with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
-        task.loss(model, task.collate(split.take(row), Chance(0, 0, row))).backward()
+    config = transformers.AutoConfig.from_pretrained(plan.model.folder.path, use_cache=False)
+    batch = on_device(task.collate(split.take(row), Chance(0, 0, row)), torch.device("meta"))
+    with torch.device("meta"):
+        model = getattr(transformers, task.auto_class).from_config(config, attn_implementation="eager")
+        if lora := plan.spec.model.lora:
+            add_adapters(Loaded(model, set()), lora, None, trains_head=False)
+    without_values = patch("transformers.masking_utils.is_tracing", return_value=True)
+    with without_values, patch.dict(BLOCK_LOGITS, meta=2**30), FlopCounterMode(display=False) as counter:
+        task.loss(model, batch).backward()
     return float(counter.get_total_flops() * tokens / split.sizes[row[0]])

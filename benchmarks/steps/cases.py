@@ -4,6 +4,7 @@ Sizes are the real models', and row lengths are drawn to the real data's mean an
 """
 
 import json
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ class Case:
     """A log-normal distribution's median and sigma."""
     config: dict[str, Any] = field(default_factory=dict)
     lora: bool = False
+    needs_gpu: bool = False
 
 
 # Qwen2.5-0.5B's sizes. Under its own name transformers would replace the tokenizer.
@@ -39,6 +41,15 @@ _QWEN_05B = {
     "tie_word_embeddings": True,
     "dtype": "bfloat16",
 }
+_LLAMA_8B = {
+    "vocab_size": 128256,
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "dtype": "bfloat16",
+}
 _MINILM = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6}
 
 CASES = {
@@ -48,14 +59,16 @@ CASES = {
     "bert-masked": Case("masked-lm", "bert", 12, 256),
     "lora-gsm8k": Case("sft", "llama", 8, 512, (143, 0.35), _QWEN_05B, lora=True),
     "resnet-jpeg": Case("image-classification", "resnet", 32),
+    "lora-8b": Case("sft", "llama", 4, 2048, (600, 0.8), _LLAMA_8B, lora=True, needs_gpu=True),
     # Nothing is tuned on these two.
     "minilm-banking": Case("text-classification", "bert", 32, 128, (12, 0.55), _MINILM),
     "modernbert-news": Case("text-classification", "modernbert", 16, 256, (50, 0.4)),
 }
 
 
-def write_case(case: Case, folder: Path) -> dict[str, Any]:
-    """Writes the model and the data, and returns the spec of a job on them."""
+def write_case(case: Case, folder: Path, changes: dict[str, Any], outline: bool = False) -> None:
+    """Writes the model, the data, and spec.json with those changes. An outline has no weights."""
+    import safetensors.torch
     import torch
     import transformers
 
@@ -64,10 +77,11 @@ def write_case(case: Case, folder: Path) -> dict[str, Any]:
     torch.manual_seed(0)
     random = np.random.RandomState(0)
     config = transformers.AutoConfig.for_model(case.architecture, **case.config | {"pad_token_id": 0})
-    model = getattr(transformers, TASKS[case.task].auto_class).from_config(config)
+    with torch.device("meta" if outline else "cuda" if case.needs_gpu else "cpu"):
+        model = getattr(transformers, TASKS[case.task].auto_class).from_config(config)
     if case.task == "image-classification":
         with torch.no_grad():  # batch normalisation's statistics, without which the outputs overflow
-            for _ in range(30):
+            for _ in range(0 if outline else 30):
                 model(torch.randn(2, 3, 64, 64))
         processor = transformers.AutoImageProcessor.from_pretrained(_image_settings(folder), backend="pil")
         train, validation = (
@@ -80,15 +94,30 @@ def write_case(case: Case, folder: Path) -> dict[str, Any]:
             _write_rows(case, folder / f"{name}.jsonl", count, config.vocab_size, random)
             for name, count in (("train", ROWS), ("dev", VALIDATION_BATCHES * case.batch_size))
         )
-    model.save_pretrained(folder / "model")
+    (config if outline else model).save_pretrained(folder / "model")
+    if outline:
+        safetensors.torch.save_file({}, folder / "model/model.safetensors")
     processor.save_pretrained(folder / "model")
-    return {
+    spec = {
         "task": case.task,
         "model": {"name": str(folder / "model")} | ({"lora": {}} if case.lora else {}),
         "data": {"train": str(train), "validation": str(validation)},
         "training": {"batchSize": case.batch_size, "learningRate": 2e-5}
         | ({"maxLength": case.max_length} if case.max_length else {}),
     }
+    changed = {name: spec.get(name, {}) | section for name, section in changes.items()}
+    (folder / "spec.json").write_text(json.dumps(spec | changed))
+
+
+def plan_in(folder: Path) -> Any:
+    from finetune_api.spec import BuiltInSpec
+    from finetune_workloads.driver.planning import make_plan
+    from finetune_workloads.inputs import Inputs
+    from finetune_workloads.runs.folder import RunFolder
+    from finetune_workloads.storage import place_at
+
+    inputs = Inputs(BuiltInSpec.model_validate_json((folder / "spec.json").read_text()), place_at, folder)
+    return make_plan(inputs, RunFolder(place_at(tempfile.mkdtemp(dir=folder))), 1, None, None)
 
 
 def _tokenizer(size: int, framed: bool) -> Any:

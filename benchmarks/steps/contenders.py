@@ -4,7 +4,6 @@ import importlib
 import json
 import os
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from typing import Any
 import torch
 
 from benchmarks.processes import peak_memory
+from benchmarks.steps.cases import plan_in
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 TRAINER_SETTINGS: dict[str, dict[str, Any]] = {
@@ -32,6 +32,7 @@ class Stopwatch:
     steps: int
     began: float = field(default_factory=time.perf_counter)
     taken: int = 0
+    path: str = ""
     marks: dict[str, float] = field(default_factory=dict)
 
     def mark(self, name: str) -> None:
@@ -55,8 +56,9 @@ class Stopwatch:
         export()
         self.mark("exported")
 
-    def figures(self) -> dict[str, float]:
+    def figures(self) -> dict[str, Any]:
         return {
+            "path": self.path,
             "step": (self.marks["done"] - self.marks["warm"]) / self.steps,
             "whole": self.marks["done"] - self.began,
             "save": self.marks["saved"] - self.marks["saving"],
@@ -66,20 +68,13 @@ class Stopwatch:
         }
 
 
-def plan_in(folder: Path) -> Any:
-    from finetune_api.spec import BuiltInSpec
-    from finetune_workloads.driver.planning import make_plan
-    from finetune_workloads.inputs import Inputs
-    from finetune_workloads.runs.folder import RunFolder
-    from finetune_workloads.storage import place_at
-
-    inputs = Inputs(BuiltInSpec.model_validate_json((folder / "spec.json").read_text()), place_at, folder)
-    return make_plan(inputs, RunFolder(place_at(tempfile.mkdtemp(dir=folder))), 1, None, None)
-
-
 def run_ours(plan: Any, watch: Stopwatch) -> None:
     from finetune_workloads.engine.group import Group
     from finetune_workloads.engine.loop import Loop
+    from finetune_workloads.workers.tuning import keep_freed_memory
+
+    if DEVICE.type == "cpu":
+        keep_freed_memory()
 
     class TimedLoop(Loop):
         def _take_step(self) -> None:
@@ -93,7 +88,10 @@ def run_ours(plan: Any, watch: Stopwatch) -> None:
 
     loop = TimedLoop(plan, Group(0, 1, DEVICE), lambda _: None, lambda: False)
     loop.run()
-    watch.time_the_end(loop._validate, loop._export)
+    watch.path = loop._execution.summary if DEVICE.type == "cuda" else loop._execution.path
+    # The export of an 8B model takes 80 GB of disk.
+    is_large = sum(weight.numel() for weight in loop._learner.model.parameters()) > 2e9
+    watch.time_the_end(loop._validate, (lambda: None) if is_large else loop._export)
 
 
 def run_peer(name: str, plan: Any, watch: Stopwatch) -> None:
@@ -124,7 +122,7 @@ def main() -> None:
         importlib.import_module("unsloth")  # it patches transformers, so it comes first
     plan = plan_in(folder)
     watch = Stopwatch(warm_up, steps)
-    run_ours(plan, watch) if name.startswith("ours") else run_peer(name, plan, watch)
+    run_ours(plan, watch) if name == "ours" else run_peer(name, plan, watch)
     (folder / f"{name}.json").write_text(json.dumps(watch.figures()))
 
 

@@ -47,8 +47,13 @@ def trainer(plan: Any, steps: int, name: str) -> transformers.Trainer:
     task = task_of(plan, plan.rows_folder.path)
     model = getattr(transformers, task.auto_class).from_pretrained(plan.spec.model.name)
     settings = _settings(plan, steps) | TRAINER_SETTINGS[name] | {"remove_unused_columns": False}
-    if plan.spec.task == "image-classification":
-        collate: Any = partial(_collate_images, task.processor)
+    splits = rows_in_our_order(plan, steps)
+    if plan.spec.task == "sft":
+        model, splits = _with_adapters(model), [list(map(_labelled, rows)) for rows in splits]
+        multiple = _GRAPH_FRIENDLY if name == "compiled" else None
+        collate: Any = transformers.DataCollatorForSeq2Seq(task.processor, pad_to_multiple_of=multiple)
+    elif plan.spec.task == "image-classification":
+        collate = partial(_collate_images, task.processor)
         if name in ("bf16", "compiled"):
             model = model.to(memory_format=torch.channels_last)
             settings["dataloader_num_workers"] = (os.cpu_count() or 1) - 1 if DEVICE.type == "cuda" else 0
@@ -59,14 +64,11 @@ def trainer(plan: Any, steps: int, name: str) -> transformers.Trainer:
         collate = transformers.DataCollatorWithPadding(task.processor, pad_to_multiple_of=multiple)
     else:
         collate = transformers.DataCollatorForLanguageModeling(task.processor, plan.spec.task == "masked-lm")
-    return transformers.Trainer(
-        model, transformers.TrainingArguments(**settings), collate, *rows_in_our_order(plan, steps)
-    )
+    return transformers.Trainer(model, transformers.TrainingArguments(**settings), collate, *splits)
 
 
 def sft_trainer(plan: Any, steps: int, unsloth: bool) -> transformers.Trainer:
     import datasets
-    import peft
     import trl
 
     settings = _settings(plan, steps) | {
@@ -81,10 +83,7 @@ def sft_trainer(plan: Any, steps: int, unsloth: bool) -> transformers.Trainer:
         model = FastLanguageModel.get_peft_model(model, r=16, lora_alpha=32, use_gradient_checkpointing=False)
         settings |= {"padding_free": False, "pad_to_multiple_of": _GRAPH_FRIENDLY}
     else:
-        lora = peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM")
-        model = peft.get_peft_model(
-            transformers.AutoModelForCausalLM.from_pretrained(plan.spec.model.name), lora
-        )
+        model = _with_adapters(transformers.AutoModelForCausalLM.from_pretrained(plan.spec.model.name))
     splits = (
         datasets.Dataset.from_list(
             [
@@ -96,6 +95,17 @@ def sft_trainer(plan: Any, steps: int, unsloth: bool) -> transformers.Trainer:
     )
     tokenizer = task_of(plan, plan.rows_folder.path).processor
     return trl.SFTTrainer(model, trl.SFTConfig(**settings), None, *splits, processing_class=tokenizer)
+
+
+def _with_adapters(model: Any) -> Any:
+    import peft
+
+    lora = peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM")
+    return peft.get_peft_model(model, lora)
+
+
+def _labelled(row: dict[str, Any]) -> dict[str, Any]:
+    return {"input_ids": row["input_ids"], "labels": np.where(row["learnt"], row["input_ids"], -100).tolist()}
 
 
 def _collate_images(processor: Any, rows: list[dict[str, Any]]) -> dict[str, torch.Tensor]:

@@ -1,0 +1,103 @@
+"""python -m benchmarks.gpu_check.checks PART NAME: one check, alone, since a fault may spoil a process.
+
+Each takes the highest rung that the device has, whether that pays or not.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.gpu_check.parts import CHECKS, Check
+from benchmarks.steps.cases import plan_in, write_case
+from benchmarks.steps.contenders import DEVICE
+from finetune_api.job import API_VERSION, KIND
+from finetune_workloads.driver.step_down import verdicts_so_far
+from finetune_workloads.engine import ladder, rungs
+from finetune_workloads.engine.group import Group
+from finetune_workloads.engine.loop import Loop
+from finetune_workloads.logs import capture_libraries
+from finetune_workloads.runs.verdicts import RUNGS
+
+STEPS = 12
+TOLERANCE = 0.02
+"""Of each step's loss."""
+_DROPOUTS = ("dropout", "dropout_prob", "_pdrop")
+
+
+def losses_of(plan: Any, stop_at: int | None = None) -> tuple[list[float], Any]:
+    """With the last word on the path."""
+    events: list[Any] = []
+    looks = iter(range(1, 10**9))
+    Loop(plan, Group(0, 1, DEVICE), events.append, lambda: next(looks) == stop_at).run()
+    points = [point for event in events if event.kind == "measured" for point in event.points]
+    execution = [event.execution for event in events if event.kind == "chosen"][-1]
+    return [point.loss for point in points if point.loss is not None], execution
+
+
+def require_top_rung(execution: Any) -> None:
+    top = [rung for rung in RUNGS if not rungs.why_not_on(DEVICE, rung)][-1]
+    if execution.path != top or "failed" in (execution.reason or ""):
+        raise SystemExit(execution.summary)
+
+
+def require_close(found: list[float], expected: list[float]) -> str:
+    error = np.abs(np.array(found) / expected - 1).max()
+    if not error <= TOLERANCE:
+        raise SystemExit(f"A step's loss is off by {error:.1%}: {found} against {expected}")
+    return f"{len(found)} losses within {error:.2%}"
+
+
+def against_plain(folder: Path) -> str:
+    """The self-check's comparison, with dropout, and then whole steps, without."""
+    _, execution = losses_of(plan_in(folder), stop_at=2)
+    require_top_rung(execution)
+    file = folder / "model/config.json"
+    config = json.loads(file.read_text())
+    file.write_text(json.dumps(config | {name: 0.0 for name in config if name.endswith(_DROPOUTS)}))
+    found, execution = losses_of(plan := plan_in(folder))
+    require_top_rung(execution)
+    spec = plan.spec.replace(training=plan.spec.training.replace(optimize="none"))
+    expected, _ = losses_of(replace(plan_in(folder), spec=spec))
+    return f"{execution.path}, {require_close(found, expected)}"
+
+
+def resumed(folder: Path) -> str:
+    expected, _ = losses_of(plan_in(folder))
+    losses_of(plan := replace(plan_in(folder), cache_key="key"), stop_at=5)
+    plan = replace(plan, attempt=2, checkpoint=plan.checkpoints.latest(), verdicts=verdicts_so_far(plan))
+    found, execution = losses_of(plan)
+    require_top_rung(execution)
+    return f"{execution.path}, from step {plan.checkpoint.step}, {require_close(found, expected)}"
+
+
+def whole_run(folder: Path) -> str:
+    """As a user has it: the stopwatch decides here."""
+    job = {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": "check"}}
+    (folder / "job.yaml").write_text(
+        json.dumps(job | {"spec": json.loads((folder / "spec.json").read_text())})
+    )
+    command = [sys.executable, "-m", "finetune", "run", folder / "job.yaml", "--run-dir", folder / "run"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode or "path failed" in done.stderr or not (folder / "run/report.html").exists():
+        raise SystemExit(done.stderr)
+    return json.dumps(json.loads((folder / "run/result.json").read_text())["execution"])
+
+
+def run(part: str, check: Check) -> str:
+    capture_libraries()
+    rungs.SECONDS_WORTH_COMPILING = 0
+    ladder.LEAST_GAIN = dict.fromkeys(RUNGS, 0)
+    with tempfile.TemporaryDirectory() as scratch:
+        training = {"maxSteps": STEPS, "learningRate": 1e-3} | check.training
+        write_case(check.case, Path(scratch), {"training": training, "model": check.model})
+        return {"resume": resumed, "run": whole_run}.get(part, against_plain)(Path(scratch))
+
+
+if __name__ == "__main__":
+    print(run(sys.argv[1], CHECKS[sys.argv[1]][sys.argv[2]]))
