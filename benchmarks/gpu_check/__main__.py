@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
@@ -17,18 +18,21 @@ from benchmarks.gpu_check.parts import CHECKS, CONTENDERS, TIMINGS
 PART_SECONDS = 570
 PARTS = [*CHECKS, *TIMINGS]
 _LEAST_SECONDS = 30
+_ONE_CORE = {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
 
 
-def check(part: str, name: str, seconds: float) -> bool | None:
+def check(part: str, name: str, deadline: float) -> bool | None:
     """None if there was no time for it."""
-    if seconds < _LEAST_SECONDS:
-        return None
     command, began = [sys.executable, "-m", "benchmarks.gpu_check.checks", part, name], time.monotonic()
+    if deadline - began < _LEAST_SECONDS:
+        return None
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=seconds)
+        done = subprocess.run(
+            command, env=os.environ | _ONE_CORE, capture_output=True, text=True, timeout=deadline - began
+        )
     except subprocess.TimeoutExpired:
         return None
-    said = f"FAILED\n{done.stderr[-3000:]}" if done.returncode else f"ok, {done.stdout.strip()}"
+    said = f"FAILED\n{done.stderr[-6000:]}" if done.returncode else f"ok, {done.stdout.strip()}"
     print(f"{part} {name} ({time.monotonic() - began:.0f} s): {said}", flush=True)
     return not done.returncode
 
@@ -54,13 +58,14 @@ def main() -> None:
         parser.error("torch finds no GPU")
     os.environ["HF_HUB_OFFLINE"] = "1"
 
-    end, outcomes = time.monotonic() + 60 * options.minutes, {}
-    for part in options.parts:
-        deadline = min(end, time.monotonic() + PART_SECONDS)
-        for name in CHECKS.get(part, ()):
-            outcomes[f"{part} {name}"] = check(part, name, deadline - time.monotonic())
-        if part in TIMINGS:
-            outcomes[part] = race(part, deadline - time.monotonic())
+    end = time.monotonic() + 60 * options.minutes
+    checks = [(part, name) for part in options.parts for name in CHECKS.get(part, ())]
+    deadline = min(end, time.monotonic() + PART_SECONDS)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:  # they are small, and mostly wait for the compiler
+        started = {" ".join(each): pool.submit(check, *each, deadline) for each in checks}
+    outcomes = {name: future.result() for name, future in started.items()}
+    for part in (part for part in options.parts if part in TIMINGS):
+        outcomes[part] = race(part, min(PART_SECONDS, end - time.monotonic()))
     left_out = dict.fromkeys(part for part in PARTS if part not in options.parts)
     for title, outcome in (("Failed", False), ("Not reached", None)):
         names = [name for name, found in (outcomes | left_out).items() if found is outcome]

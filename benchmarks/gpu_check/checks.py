@@ -4,6 +4,7 @@ Each takes the highest rung that the device has, whether that pays or not.
 """
 
 import json
+import logging
 import subprocess
 import sys
 import tempfile
@@ -15,7 +16,7 @@ import numpy as np
 
 from benchmarks.gpu_check.parts import CHECKS, Check
 from benchmarks.steps.cases import plan_in, write_case
-from benchmarks.steps.contenders import DEVICE
+from benchmarks.steps.stopwatch import DEVICE
 from finetune_api.job import API_VERSION, KIND
 from finetune_workloads.driver.step_down import verdicts_so_far
 from finetune_workloads.engine import ladder, rungs
@@ -90,7 +91,7 @@ def whole_run(folder: Path) -> str:
 
 
 def run(part: str, check: Check) -> str:
-    capture_libraries()
+    capture_libraries(logging.StreamHandler())
     rungs.SECONDS_WORTH_COMPILING = 0
     ladder.LEAST_GAIN = dict.fromkeys(RUNGS, 0)
     with tempfile.TemporaryDirectory() as scratch:

@@ -10,7 +10,7 @@ import transformers
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.steps.cases import plan_in
-from benchmarks.steps.contenders import DEVICE
+from benchmarks.steps.stopwatch import DEVICE
 from finetune_workloads.data.order import Chance, Order
 from finetune_workloads.engine.building import task_of
 from finetune_workloads.models.lora import add_adapters
@@ -30,7 +30,7 @@ def peak_per_second() -> float:
     return best
 
 
-def needed_per_step(folder: Path, steps: range) -> float:
+def needed_per_step(folder: Path, steps: list[int]) -> float:
     """Without padding or unused logits: counted on a row of the steps' mean length."""
     plan = plan_in(folder)
     task, split = task_of(plan, plan.rows_folder.path), Split(plan.rows_folder.path, "train")

@@ -77,12 +77,12 @@ def write_case(case: Case, folder: Path, changes: dict[str, Any], outline: bool 
     torch.manual_seed(0)
     random = np.random.RandomState(0)
     config = transformers.AutoConfig.for_model(case.architecture, **case.config | {"pad_token_id": 0})
-    with torch.device("meta" if outline else "cuda" if case.needs_gpu else "cpu"):
+    with torch.device("meta" if outline else "cuda" if torch.cuda.is_available() else "cpu"):
         model = getattr(transformers, TASKS[case.task].auto_class).from_config(config)
     if case.task == "image-classification":
         with torch.no_grad():  # batch normalisation's statistics, without which the outputs overflow
             for _ in range(0 if outline else 30):
-                model(torch.randn(2, 3, 64, 64))
+                model(torch.randn(2, 3, 64, 64, device=model.device))
         processor = transformers.AutoImageProcessor.from_pretrained(_image_settings(folder), backend="pil")
         train, validation = (
             _write_images(folder / name, count, random)

@@ -2,20 +2,19 @@
 
 import importlib
 import json
+import logging
 import os
+import signal
 import sys
-import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from benchmarks.processes import peak_memory
 from benchmarks.steps.cases import plan_in
+from benchmarks.steps.stopwatch import DEVICE, Rules, Stopwatch
+from benchmarks.steps.turns import end_turn
+from finetune_workloads.data.order import Indices, Order
+from finetune_workloads.logs import capture_own
 
-DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 TRAINER_SETTINGS: dict[str, dict[str, Any]] = {
     "recipe": {},  # also padded to the maximum length
     "defaults": {},
@@ -26,46 +25,12 @@ TRAINER_SETTINGS: dict[str, dict[str, Any]] = {
 SFT_PEERS = ("trl", "unsloth")
 
 
-@dataclass
-class Stopwatch:
-    warm_up: int
-    steps: int
-    began: float = field(default_factory=time.perf_counter)
-    taken: int = 0
-    path: str = ""
-    marks: dict[str, float] = field(default_factory=dict)
+def repeating(order: Order, batches: int) -> Order:
+    class Repeating(Order):
+        def batch(self, step: int) -> Indices:
+            return order.batch(step % batches)
 
-    def mark(self, name: str) -> None:
-        if DEVICE.type == "cuda":
-            torch.cuda.synchronize()
-        self.marks[name] = time.perf_counter()
-
-    def step(self) -> bool:
-        """Whether that was the last."""
-        self.taken += 1
-        if self.taken == self.warm_up:
-            self.mark("warm")
-        if last := self.taken == self.warm_up + self.steps:
-            self.mark("done")
-        return last
-
-    def time_the_end(self, validate: Callable[[], object], export: Callable[[], object]) -> None:
-        self.mark("validating")
-        validate()
-        self.mark("validated")
-        export()
-        self.mark("exported")
-
-    def figures(self) -> dict[str, Any]:
-        return {
-            "path": self.path,
-            "step": (self.marks["done"] - self.marks["warm"]) / self.steps,
-            "whole": self.marks["done"] - self.began,
-            "save": self.marks["saved"] - self.marks["saving"],
-            "validation": self.marks["validated"] - self.marks["validating"],
-            "export": self.marks["exported"] - self.marks["validated"],
-            "memory": torch.cuda.max_memory_reserved() if DEVICE.type == "cuda" else peak_memory(),
-        }
+    return Repeating(order.rows, order.training)
 
 
 def run_ours(plan: Any, watch: Stopwatch) -> None:
@@ -82,16 +47,18 @@ def run_ours(plan: Any, watch: Stopwatch) -> None:
             self._stopping = watch.step()
 
         def _save(self) -> None:
-            watch.mark("saving")
-            super()._save()
-            watch.mark("saved")
+            if watch.rules.lock is None:
+                watch.time("save", super()._save)
 
     loop = TimedLoop(plan, Group(0, 1, DEVICE), lambda _: None, lambda: False)
+    loop._order = repeating(loop._order, watch.rules.batches)
     loop.run()
     watch.path = loop._execution.summary if DEVICE.type == "cuda" else loop._execution.path
+    loop._stopping = False
+    watch.time("validation", loop._validate)
     # The export of an 8B model takes 80 GB of disk.
-    is_large = sum(weight.numel() for weight in loop._learner.model.parameters()) > 2e9
-    watch.time_the_end(loop._validate, (lambda: None) if is_large else loop._export)
+    if watch.rules.lock is None and sum(weight.numel() for weight in loop._learner.model.parameters()) < 2e9:
+        watch.time("export", loop._export)
 
 
 def run_peer(name: str, plan: Any, watch: Stopwatch) -> None:
@@ -99,30 +66,40 @@ def run_peer(name: str, plan: Any, watch: Stopwatch) -> None:
 
     from benchmarks.steps.peers import sft_trainer, trainer
 
+    rules = watch.rules
+
     class Timing(transformers.TrainerCallback):
         def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
             if watch.step():
-                control.should_save = control.should_training_stop = True
-                watch.mark("saving")
+                control.should_save, control.should_training_stop = rules.lock is None, True
+                watch.mark("before save")
 
         def on_save(self, *_: Any, **__: Any) -> None:
-            watch.mark("saved")
+            watch.mark("save")
 
-    steps = watch.warm_up + watch.steps
-    peer = sft_trainer(plan, steps, name == "unsloth") if name in SFT_PEERS else trainer(plan, steps, name)
+    peer = sft_trainer(plan, rules, name == "unsloth") if name in SFT_PEERS else trainer(plan, rules, name)
     peer.add_callback(Timing)
     peer.train()
-    watch.time_the_end(peer.evaluate, peer.save_model)
+    if rules.lock is None or name not in ("compiled", "unsloth"):  # those would compile again
+        watch.time("validation", peer.evaluate)
+    if rules.lock is None:
+        watch.time("export", peer.save_model)
 
 
 def main() -> None:
-    name, folder, warm_up, steps = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4])
+    name, folder, rules = sys.argv[1], Path(sys.argv[2]), Rules(**json.loads(sys.argv[3]))
+    signal.alarm(rules.warm_up_seconds)
     if name == "unsloth":
         os.environ["UNSLOTH_BLOCK_CUDAGRAPHS"] = "1"
+        os.chdir(folder)  # it writes its code there
         importlib.import_module("unsloth")  # it patches transformers, so it comes first
+    capture_own(logging.StreamHandler())
     plan = plan_in(folder)
-    watch = Stopwatch(warm_up, steps)
+    watch = Stopwatch(rules)
     run_ours(plan, watch) if name == "ours" else run_peer(name, plan, watch)
+    if rules.lock is not None:
+        end_turn(rules.lock)
+    watch.write_profile()
     (folder / f"{name}.json").write_text(json.dumps(watch.figures()))
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 import transformers
 
-from benchmarks.steps.contenders import DEVICE, TRAINER_SETTINGS
+from benchmarks.steps.contenders import TRAINER_SETTINGS, repeating
+from benchmarks.steps.stopwatch import DEVICE, Rules
 from finetune_workloads.data.images import decode
 from finetune_workloads.data.order import Order
 from finetune_workloads.engine.building import task_of
@@ -17,21 +18,21 @@ from finetune_workloads.runs.split import Split
 _GRAPH_FRIENDLY = 128  # padding that leaves a compiled model few shapes
 
 
-def rows_in_our_order(plan: Any, steps: int) -> list[list[dict[str, Any]]]:
+def rows_in_our_order(plan: Any, rules: Rules) -> list[list[dict[str, Any]]]:
     """The training rows, then the validation rows."""
     train, validation = (Split(plan.rows_folder.path, name) for name in ("train", "validation"))
-    order = Order(len(train), plan.spec.training)
+    order = repeating(Order(len(train), plan.spec.training), rules.batches)
     tables = (
-        train.take(np.concatenate([order.batch(step) for step in range(steps)])),
+        train.take(np.concatenate([order.batch(step) for step in range(rules.total_steps)])),
         validation.take(np.arange(len(validation))),
     )
     return [table.drop_columns(["length", "targets"]).to_pylist() for table in tables]
 
 
-def _settings(plan: Any, steps: int) -> dict[str, Any]:
+def _settings(plan: Any, rules: Rules) -> dict[str, Any]:
     return {
         "output_dir": str(plan.run_folder / "peer"),
-        "max_steps": steps,
+        "max_steps": rules.total_steps,
         "per_device_train_batch_size": plan.spec.training.batch_size,
         "per_device_eval_batch_size": plan.spec.training.batch_size,
         "learning_rate": plan.spec.learning_rate,
@@ -43,11 +44,11 @@ def _settings(plan: Any, steps: int) -> dict[str, Any]:
     }
 
 
-def trainer(plan: Any, steps: int, name: str) -> transformers.Trainer:
+def trainer(plan: Any, rules: Rules, name: str) -> transformers.Trainer:
     task = task_of(plan, plan.rows_folder.path)
     model = getattr(transformers, task.auto_class).from_pretrained(plan.spec.model.name)
-    settings = _settings(plan, steps) | TRAINER_SETTINGS[name] | {"remove_unused_columns": False}
-    splits = rows_in_our_order(plan, steps)
+    settings = _settings(plan, rules) | TRAINER_SETTINGS[name] | {"remove_unused_columns": False}
+    splits = rows_in_our_order(plan, rules)
     if plan.spec.task == "sft":
         model, splits = _with_adapters(model), [list(map(_labelled, rows)) for rows in splits]
         multiple = _GRAPH_FRIENDLY if name == "compiled" else None
@@ -67,11 +68,11 @@ def trainer(plan: Any, steps: int, name: str) -> transformers.Trainer:
     return transformers.Trainer(model, transformers.TrainingArguments(**settings), collate, *splits)
 
 
-def sft_trainer(plan: Any, steps: int, unsloth: bool) -> transformers.Trainer:
+def sft_trainer(plan: Any, rules: Rules, unsloth: bool) -> transformers.Trainer:
     import datasets
     import trl
 
-    settings = _settings(plan, steps) | {
+    settings = _settings(plan, rules) | {
         "bf16": True,
         "gradient_checkpointing": False,
         "completion_only_loss": True,
@@ -91,7 +92,7 @@ def sft_trainer(plan: Any, steps: int, unsloth: bool) -> transformers.Trainer:
                 for row in rows
             ]
         )
-        for rows in rows_in_our_order(plan, steps)
+        for rows in rows_in_our_order(plan, rules)
     )
     tokenizer = task_of(plan, plan.rows_folder.path).processor
     return trl.SFTTrainer(model, trl.SFTConfig(**settings), None, *splits, processing_class=tokenizer)
