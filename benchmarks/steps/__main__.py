@@ -127,7 +127,7 @@ def main() -> None:
     if options.profiles:
         options.profiles.mkdir(parents=True, exist_ok=True)
     rules = Rules(options.warm_up, options.steps)
-    steps = _LONG_JOB if ON_GPU else rules.total_steps + PROFILED_STEPS + 1
+    steps = _LONG_JOB if ON_GPU else rules.total_steps + rules.warm_up + PROFILED_STEPS + 1
     changes = {
         "training": {"maxSteps": steps, "validateEverySteps": steps},
         "checkpoint": {"everySeconds": 0},

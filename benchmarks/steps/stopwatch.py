@@ -27,8 +27,13 @@ class Rules:
     warm_up_seconds: int = 0
 
     @property
+    def untimed(self) -> int:
+        """A data loader has run ahead during the wait for a turn, so the warm-up is repeated."""
+        return self.warm_up * (1 if self.lock is None else 2)
+
+    @property
     def total_steps(self) -> int:
-        return self.warm_up + self.steps + (PROFILED_STEPS if self.profile else 0)
+        return self.untimed + self.steps + (PROFILED_STEPS if self.profile else 0)
 
     @property
     def batches(self) -> int:
@@ -59,8 +64,9 @@ class Stopwatch:
             if rules.lock is not None:
                 signal.alarm(0)
                 wait_for_turn(rules.lock)
+        if self.taken == rules.untimed:
             self.mark("warm")
-        if self.taken == rules.warm_up + rules.steps:
+        if self.taken == rules.untimed + rules.steps:
             self.mark("done")
             if rules.profile:
                 self._profiler = torch.profiler.profile()

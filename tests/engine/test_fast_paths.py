@@ -15,6 +15,7 @@ from torch.nn.functional import cross_entropy
 
 from finetune_api.base import now
 from finetune_api.spec import Lora
+from finetune_workloads.engine import dataloader
 from finetune_workloads.engine.building import set_training, trainable
 from finetune_workloads.engine.gradients import ReplicatedGradients
 from finetune_workloads.engine.paths import compiled
@@ -235,22 +236,26 @@ def test_the_head_in_chunks_is_torchs(monkeypatch, rows, words, cap, dtype):
         assert (one - other).norm() <= 4 * torch.finfo(dtype).eps * other.norm()
 
 
-def test_images_are_decoded_a_step_ahead_to_the_same_model(workspace, monkeypatch):
+def test_images_decoded_by_other_processes_give_the_same_model(workspace, monkeypatch):
     job = {"task": "image-classification", "training": {"maxSteps": 9, "validateEverySteps": 9}}
     job["training"]["optimize"] = "none"  # the self-check decodes images too
-    collate, in_the_loop = ImageClassification.collate, []
+    collate, in_this_process = ImageClassification.collate, []
 
     def watched(task, rows, chance):
-        if chance.epoch is not None and threading.current_thread() is threading.main_thread():
-            in_the_loop.extend(chance.rows)
+        if chance.epoch is not None:
+            in_this_process.extend(chance.rows)
         return collate(task, rows, chance)
 
     monkeypatch.setattr(ImageClassification, "collate", watched)
-    train(plan := plan_for(workspace, "ahead", **job))
-    assert len(in_the_loop) == plan.spec.training.batch_size  # the first step's
-
-    monkeypatch.setattr(ImageClassification, "collates_slowly", False)
     train(plan_for(workspace, "plain", **job))
+    assert in_this_process
+
+    in_this_process.clear()
+    children = psutil.Process().children()
+    monkeypatch.setattr(dataloader, "PREFETCHING_DEVICES", {"cpu"})
+    train(plan_for(workspace, "ahead", **job))
+    assert not in_this_process
+    assert psutil.Process().children() == children
     assert model_bytes(workspace, "ahead") == model_bytes(workspace, "plain")
 
 

@@ -12,7 +12,7 @@ import transformers
 import transformers.initialization
 import transformers.masking_utils
 
-from finetune_workloads.engine import building, ladder, rungs
+from finetune_workloads.engine import building, dataloader, ladder, rungs
 from finetune_workloads.engine.group import Group
 from finetune_workloads.engine.loop import Loop
 from finetune_workloads.engine.paths.unpadded import UnpaddedPath
@@ -88,6 +88,7 @@ def main():
     torch.nn.Module.to = lambda module, *_, **__: module
     torch.tensor = partial(by_way_of_the_host, torch.tensor)
     ladder.Ladder._setting = lambda _: ""
+    dataloader.PREFETCHING_DEVICES.clear()
     Saver.reserve = lambda *_: None  # that memory is real
     torch.Tensor.pin_memory = lambda tensor: tensor
     transformers.masking_utils.is_tracing = lambda *_: False  # or it spares fake tensors its syncs

@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 
 from finetune_api.reasons import JobError, Reason
-from finetune_workloads.data.order import Indices, pieces_within
+from finetune_workloads.data.order import Chance, Indices, pieces_within
 from finetune_workloads.engine.building import model_to_train, set_training, trainable
-from finetune_workloads.engine.collator import Collator
 from finetune_workloads.engine.devices import choose_dtype, seed_dropout
 from finetune_workloads.engine.group import Group
 from finetune_workloads.engine.optimizer import Optimizer
@@ -72,7 +71,6 @@ class Learner:
         )
         torch.backends.cuda.enable_cudnn_sdp(False)  # it takes up to a second to plan for each new shape
 
-        self.collator = Collator(task, training.seed)
         self.model = model_to_train(plan, task, group, self.dtype, self.sharded)
         set_training(self.model)
         self.weights = trainable(self.model)
@@ -81,9 +79,8 @@ class Learner:
         self.plain = PlainPath(self.model, task, self.gradients, self.dtype)
         self.path: Path = self.plain
 
-    def expect(self, split: Split, batch: Indices, epoch: int) -> None:
-        """Takes the batch that follows the coming one."""
-        self.collator.start(split, self.cut(split, batch, self._group.rank), epoch)
+    def collate(self, split: Split, rows: Indices, epoch: int | None) -> Batch:
+        return self.task.collate(split.take(rows), Chance(self._seed, epoch, rows))
 
     def micro_batches(self, split: Split, batch: Indices, epoch: int) -> list[Batch]:
         """This rank's, each with the weight of its loss."""
@@ -166,7 +163,7 @@ class Learner:
         turns = max(len(self.cut(split, batch, r)) for r in range(group.size)) if self.sharded else len(own)
         for turn in range(turns):
             rows = own[turn] if turn < len(own) else batch[-1:]
-            yield self.collator.take(split, rows, epoch), rows if turn < len(own) else rows[:0]
+            yield self.collate(split, rows, epoch), rows if turn < len(own) else rows[:0]
 
 
 def out_of_gpu_memory(problem: str) -> JobError:

@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Callable
+from contextlib import closing
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from finetune_api.status import Execution, Progress, SavedCheckpoint
 from finetune_workloads.data.order import Indices, Order, pieces_within
 from finetune_workloads.engine import findings
 from finetune_workloads.engine.building import task_of
+from finetune_workloads.engine.dataloader import StepLoader
 from finetune_workloads.engine.export import export
 from finetune_workloads.engine.group import Group
 from finetune_workloads.engine.history import History
@@ -30,6 +32,7 @@ from finetune_workloads.runs.split import Split
 from finetune_workloads.storage.copies import fetch
 from finetune_workloads.storage.errors import storage_errors
 from finetune_workloads.tasks.classifier import Classifier
+from finetune_workloads.tasks.task import Batch
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +63,8 @@ class Loop:
         writers = group.size if self._learner.sharded else 1
         self._saver = Saver(plan, group.rank, writers)
         self._losses = Losses(self._total_steps, group.device)
+        share, slow = math.ceil(self._training.batch_size / group.size), self._learner.task.collates_slowly
+        self._loader = StepLoader(self._micro_batches, self._total_steps, share, group.device, slow)
         self._ladder = Ladder(plan, self._learner, group, self._train_rows, notify)
         self._execution = Execution(path="")
         self._network = NetworkMeter(group, enabled=group.size > 1 and not self._learner.sharded)
@@ -84,6 +89,13 @@ class Loop:
         self._announce(self._ladder.execution)
         self._started_at = self._saved_at = time.monotonic()
         self._report(Reason.TRAINING)
+        with closing(self._loader):
+            self._train()
+        self._report(Reason.STOPPING if self._stopping else Reason.VALIDATING, force=True)
+        self._saver.wait()
+        return None if self._stopping else self._export()
+
+    def _train(self) -> None:
         while True:
             if self._validation_due() and not self._stopping:
                 self._validate()
@@ -96,19 +108,12 @@ class Loop:
             if ending:
                 break
             self._take_step()
-        self._report(Reason.STOPPING if self._stopping else Reason.VALIDATING, force=True)
-        self._saver.wait()
-        return None if self._stopping else self._export()
 
     def _take_step(self) -> None:
-        learner, rows, every = self._learner, self._train_rows, self._plan.spec.checkpoint
-        batch, epoch = self._order.batch(self._step), self._order.epoch(self._step)
-        if learner.task.collates_slowly:
-            later = self._step + 1
-            learner.expect(rows, self._order.batch(later), self._order.epoch(later))
+        learner, every = self._learner, self._plan.spec.checkpoint
         while True:
             self._network.mark()
-            fault = learner.backward(learner.micro_batches(rows, batch, epoch), self._step)
+            fault = learner.backward(self._loader.take(self._step), self._step)
             self._network.mark()
             overdue = 0 < every.every_seconds <= time.monotonic() - self._saved_at
             failed, self._stopping, overdue = self._group.anyone(bool(fault), self._must_stop(), overdue)
@@ -125,7 +130,11 @@ class Loop:
             self._announce(self._execution.replace(scaling=scaling))
         self._report(Reason.TRAINING)
 
+    def _micro_batches(self, step: int) -> list[Batch]:
+        return self._learner.micro_batches(self._train_rows, self._order.batch(step), self._order.epoch(step))
+
     def _recover(self, fault: Fault) -> None:
+        self._loader.close()  # the micro-batches may shrink
         self._ladder.recover(fault)
         self._announce(self._ladder.execution.replace(scaling=self._execution.scaling))
 

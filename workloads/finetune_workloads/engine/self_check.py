@@ -57,7 +57,7 @@ class SelfCheck:
 
     def _batch(self, rows: Indices) -> Batch:
         weight = self._scale / int(self._split.targets[rows].sum())
-        return self._learner.collator.take(self._split, rows, 0) | {"weight": torch.tensor(weight)}
+        return self._learner.collate(self._split, rows, 0) | {"weight": torch.tensor(weight)}
 
     def _compare(self, path: Path, trusted: Path, batch: Batch, seed: int | None) -> dict[str, str]:
         expected, found = self._gradients(trusted, batch, seed), self._gradients(path, batch, seed)

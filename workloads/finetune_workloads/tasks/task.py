@@ -34,7 +34,7 @@ class Task(ABC):
     joins_rows: ClassVar[bool] = False
     """Otherwise `encode` gives one row for each that it is given."""
     collates_slowly: ClassVar[bool] = False
-    """Whether that is worth a thread, a step ahead."""
+    """Whether that is worth processes of its own, some steps ahead."""
 
     spec: BuiltInSpec
     processor: Any
