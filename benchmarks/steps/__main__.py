@@ -47,7 +47,7 @@ def contenders_of(case: str) -> list[str]:
     task = CASES[case].task
     peers = [name for name in TRAINER_SETTINGS if name != "recipe" or task == "text-classification"]
     peers += SFT_PEERS if task == "sft" else []
-    return ["ours", *(name for name in peers if ON_GPU or name != "unsloth")]
+    return ["ours", *(name for name in peers if ON_GPU or not name.startswith("unsloth"))]
 
 
 def measure(name: str, folder: Path, options: argparse.Namespace, deadline: float) -> Outcome:

@@ -22,7 +22,7 @@ TRAINER_SETTINGS: dict[str, dict[str, Any]] = {
     "compiled": {"bf16": True, "torch_compile": True}
     | ({"torch_compile_mode": "reduce-overhead"} if DEVICE.type == "cuda" else {}),
 }
-SFT_PEERS = ("trl", "unsloth")
+SFT_PEERS = ("trl", "unsloth", "unsloth-graphs")
 
 
 def repeating(order: Order, batches: int) -> Order:
@@ -77,10 +77,10 @@ def run_peer(name: str, plan: Any, watch: Stopwatch) -> None:
         def on_save(self, *_: Any, **__: Any) -> None:
             watch.mark("save")
 
-    peer = sft_trainer(plan, rules, name == "unsloth") if name in SFT_PEERS else trainer(plan, rules, name)
+    peer = sft_trainer(plan, rules, name) if name in SFT_PEERS else trainer(plan, rules, name)
     peer.add_callback(Timing)
     peer.train()
-    if rules.lock is None or name not in ("compiled", "unsloth"):  # those would compile again
+    if rules.lock is None or not name.startswith(("compiled", "unsloth")):  # those would compile again
         watch.time("validation", peer.evaluate)
     if rules.lock is None:
         watch.time("export", peer.save_model)
@@ -89,8 +89,9 @@ def run_peer(name: str, plan: Any, watch: Stopwatch) -> None:
 def main() -> None:
     name, folder, rules = sys.argv[1], Path(sys.argv[2]), Rules(**json.loads(sys.argv[3]))
     signal.alarm(rules.warm_up_seconds)
-    if name == "unsloth":
+    if name == "unsloth-graphs":
         os.environ["UNSLOTH_BLOCK_CUDAGRAPHS"] = "1"
+    if name.startswith("unsloth"):
         os.chdir(folder)  # it writes its code there
         importlib.import_module("unsloth")  # it patches transformers, so it comes first
     capture_own(logging.StreamHandler())

@@ -68,7 +68,7 @@ def trainer(plan: Any, rules: Rules, name: str) -> transformers.Trainer:
     return transformers.Trainer(model, transformers.TrainingArguments(**settings), collate, *splits)
 
 
-def sft_trainer(plan: Any, rules: Rules, unsloth: bool) -> transformers.Trainer:
+def sft_trainer(plan: Any, rules: Rules, name: str) -> transformers.Trainer:
     import datasets
     import trl
 
@@ -77,12 +77,13 @@ def sft_trainer(plan: Any, rules: Rules, unsloth: bool) -> transformers.Trainer:
         "gradient_checkpointing": False,
         "completion_only_loss": True,
     }
-    if unsloth:
+    if name.startswith("unsloth"):
         from unsloth import FastLanguageModel
 
         model, _ = FastLanguageModel.from_pretrained(plan.spec.model.name, load_in_4bit=False)
         model = FastLanguageModel.get_peft_model(model, r=16, lora_alpha=32, use_gradient_checkpointing=False)
-        settings |= {"padding_free": False, "pad_to_multiple_of": _GRAPH_FRIENDLY}
+        if name == "unsloth-graphs":
+            settings |= {"padding_free": False, "pad_to_multiple_of": _GRAPH_FRIENDLY}
     else:
         model = _with_adapters(transformers.AutoModelForCausalLM.from_pretrained(plan.spec.model.name))
     splits = (

@@ -225,7 +225,7 @@ def test_the_head_in_chunks_is_torchs(monkeypatch, rows, words, cap, dtype):
     labels[3:5] = NO_LABEL
     logits = cap * (head(hidden) / cap).tanh() if cap else head(hidden)
     losses = (
-        ChunkedHead(head, dtype, cap).loss(hidden, labels),
+        ChunkedHead(head, None, dtype, cap).loss(hidden, labels),
         cross_entropy(logits, labels, reduction="sum"),
     )
 

@@ -98,9 +98,7 @@ class Learner:
         return fault
 
     def update(self, step: int) -> Tensor:
-        loss = self.optimizer.update(step)
-        self.path.refresh()
-        return loss
+        return self.optimizer.update(step, self.path.update)
 
     def score(self, split: Split, batch: Indices) -> tuple[list[tuple[Tensor, Indices]], Fault]:
         """The task's scores for this rank's rows: pieces that are still on the device, with their rows."""

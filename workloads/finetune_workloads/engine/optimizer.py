@@ -1,14 +1,14 @@
 """AdamW with its schedule, clipping and loss scale."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.adamw import adamw
 
 from finetune_api.spec import BuiltInSpec, Training
+from finetune_workloads.engine.adamw import Update
 from finetune_workloads.engine.gradients import FlatLayout, Gradients, ReplicatedGradients, ShardedGradients
 from finetune_workloads.engine.group import Group
 from finetune_workloads.engine.loss_scale import LossScale
@@ -16,7 +16,7 @@ from finetune_workloads.engine.sharding import is_sharded
 
 _LARGEST_TENSOR = 2**30
 
-_Columns = list[list[Tensor]]
+_Columns = tuple[list[Tensor], list[Tensor], list[Tensor], list[Tensor]]
 """Weights, gradients, and the two moments."""
 
 
@@ -35,7 +35,7 @@ class Optimizer:
         self.loss_scale = LossScale(group.device, enabled=dtype == torch.float16)
         # Those without weight decay come first. They are all over the model, and so the last to be whole.
         ordered = sorted(weights.values(), key=_decays)
-        self._flat: dict[bool, _Columns] = {}
+        self._flat: dict[bool, Any] = {}
         self.gradients: Gradients
         if is_sharded(ordered[0]):
             self.gradients = ShardedGradients(ordered, group, self.loss_scale.value)
@@ -49,36 +49,21 @@ class Optimizer:
         return self._peak_rate * schedule_at(step, self._total_steps, self._training)
 
     @torch.no_grad()
-    def update(self, step: int) -> Tensor:
+    def update(self, step: int, apply: Callable[[list[Update]], None]) -> Tensor:
         """Applies the global batch's gradient. Returns its loss, or NaN if the gradient was not finite."""
-        # The kernel divides each gradient as it reads it, which saves a pass for the scale and one to clip.
         divisor = self.loss_scale.value
         norm = self.gradients.norm() / divisor
         if max_norm := self._training.max_grad_norm:
             divisor = divisor * ((norm + 1e-6) / max_norm).clamp(min=1.0)
         overflowed = (~norm.isfinite()).float() if self.loss_scale.enabled else None
-        taken = self._steps.max()
-        for decays, (weights, gradients, means, squares) in self._groups():
-            counts = taken.repeat(len(weights))
-            adamw(
-                weights,
-                gradients,
-                means,
-                squares,
-                [],
-                list(counts.unbind()),
-                fused=True,
-                grad_scale=divisor,
-                found_inf=overflowed,
-                amsgrad=False,
-                beta1=0.9,
-                beta2=0.999,
-                lr=self.learning_rate(step),
-                weight_decay=self._training.weight_decay if decays else 0.0,
-                eps=1e-8,
-                maximize=False,
-            )
-            self._steps.copy_(counts[0])
+        rate, decay = self.learning_rate(step), self._training.weight_decay
+        apply(
+            [
+                Update(*columns, rate, decay if decays else 0.0, self._steps[0], divisor, overflowed)
+                for decays, columns in self._groups()
+            ]
+        )
+        self._steps.add_(1 if overflowed is None else 1 - overflowed)
         if overflowed is None:
             return self.gradients.loss + 0 * norm
         self.loss_scale.update(overflowed)  # in fp16 that is routine, and the step was skipped
@@ -105,7 +90,7 @@ class Optimizer:
         edge = layout.starts[sum(not _decays(weight) for weight in ordered)]
         for decays, part in ((False, slice(edge)), (True, slice(edge, None))):
             if len(values[part]):
-                self._flat[decays] = [list(buffer[part].split(_LARGEST_TENSOR)) for buffer in buffers]
+                self._flat[decays] = tuple(list(buffer[part].split(_LARGEST_TENSOR)) for buffer in buffers)
 
     def _groups(self) -> Iterator[tuple[bool, _Columns]]:
         yield from self._flat.items()
@@ -116,7 +101,8 @@ class Optimizer:
                 if _decays(weight) == decays and weight.grad is not None
             ]
             if rows:
-                yield decays, [[tensor.to_local() for tensor in column] for column in zip(*rows, strict=True)]
+                columns: Any = [[each.to_local() for each in column] for column in zip(*rows, strict=True)]
+                yield decays, columns
 
 
 def schedule_at(step: int, total_steps: int, training: Training) -> float:

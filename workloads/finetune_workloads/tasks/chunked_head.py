@@ -21,10 +21,13 @@ _ALIGNMENT = 64  # a GPU's fast products refuse a size such as GPT-2's 50,257
 class ChunkedHead(nn.Module):
     """Stands in for the head and passes its input on, which `loss` then takes in place of logits."""
 
-    def __init__(self, head: nn.Linear, dtype: torch.dtype, cap: float | None) -> None:
+    def __init__(
+        self, head: nn.Linear, rounded: Tensor | None, dtype: torch.dtype, cap: float | None
+    ) -> None:
+        """`rounded` is a copy of the weight in that dtype, if one is kept up to date."""
         super().__init__()
         self.weight, self.bias, self.dtype, self.cap = head.weight, head.bias, dtype, cap
-        self.cross_entropy = _cross_entropy
+        self.rounded, self.cross_entropy = rounded, _cross_entropy
 
     def forward(self, hidden: Tensor) -> Tensor:
         return hidden
@@ -49,7 +52,7 @@ class _Loss(torch.autograd.Function):
         learns: bool,
     ) -> Tensor:
         size, device = len(weight), hidden.device.type
-        matrix, offsets = _aligned(weight, bias, hidden.dtype)
+        matrix, offsets = _aligned(weight if head.rounded is None else head.rounded, bias, hidden.dtype)
         rows, block = (max(1, logits[device] // len(matrix)) for logits in (CHUNK_LOGITS, BLOCK_LOGITS))
         losses, of_hidden, of_weight, of_bias = [], [], None, None
         for chunk, true in zip(hidden.split(rows), labels.split(rows), strict=True):

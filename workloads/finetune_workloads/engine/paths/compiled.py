@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from finetune_workloads.engine.adamw import Update
 from finetune_workloads.engine.paths.packing import PACKABLE, layers_of
 from finetune_workloads.engine.paths.unpadded import CONVOLUTIONAL, UnpaddedPath
 from finetune_workloads.engine.paths.working_copy import WorkingCopy
@@ -36,11 +37,25 @@ class CompiledPath(UnpaddedPath):
             )
         if isinstance(head := model.get_output_embeddings(), ChunkedHead):
             head.cross_entropy = _with_any_rows(compiled(head.cross_entropy))
+        self._kernel = None
+        if self._device.type == "cuda":  # torch brings Triton only with CUDA
+            from finetune_workloads.engine.paths.adamw_kernel import adamw_and_round, check_kernel
+
+            check_kernel(self._device, self._dtype)
+            self._kernel = adamw_and_round
 
     def backward(self, batch: Batch, first: bool, last: bool) -> None:
         with torch.compiler.set_stance("eager_on_recompile" if self._has_compiled else "default"):
             super().backward(batch, first, last)
         self._has_compiled = True
+
+    def update(self, updates: list[Update]) -> None:
+        if self._kernel is None:
+            super().update(updates)
+            return
+        for update in updates:
+            self._kernel(update, [self._weights.rounded_beside(part) for part in update.gradients])
+        self._weights.refresh(only_filters=True)
 
     def score(self, batch: Batch) -> Tensor:
         with torch.compiler.set_stance("force_eager"):

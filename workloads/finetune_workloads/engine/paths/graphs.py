@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from finetune_workloads.engine.adamw import Update
 from finetune_workloads.engine.devices import seed_dropout
 from finetune_workloads.engine.gradients import ReplicatedGradients
 from finetune_workloads.engine.paths.plain import Path
@@ -76,6 +77,9 @@ class GraphPath:
 
     def score(self, batch: Batch) -> Tensor:
         return self._eager.score(batch)
+
+    def update(self, updates: list[Update]) -> None:
+        self._eager.update(updates)
 
     def refresh(self) -> None:
         self._eager.refresh()

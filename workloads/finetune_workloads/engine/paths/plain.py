@@ -5,6 +5,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from finetune_workloads.engine.adamw import Update, fused_adamw
 from finetune_workloads.engine.gradients import Gradients
 from finetune_workloads.tasks import Task
 from finetune_workloads.tasks.task import Batch, on_device
@@ -25,8 +26,10 @@ class Path(Protocol):
 
     def score(self, batch: Batch) -> Tensor: ...
 
+    def update(self, updates: list[Update]) -> None: ...
+
     def refresh(self) -> None:
-        """Call it once the weights have changed."""
+        """Call it once the weights have changed in any other way."""
 
 
 class PlainPath:
@@ -49,6 +52,10 @@ class PlainPath:
     def score(self, batch: Batch) -> Tensor:
         with self._autocast():
             return self._task.score(self.model, self._inputs(batch))
+
+    def update(self, updates: list[Update]) -> None:
+        fused_adamw(updates)
+        self.refresh()
 
     def refresh(self) -> None:
         pass

@@ -75,5 +75,5 @@ class UnpaddedPath(PlainPath):
                 layer.normalization = nn.Identity()
             elif layer is head and type(head) is nn.Linear:
                 cap = getattr(model.config, "final_logit_softcapping", None)
-                model.set_submodule(name, ChunkedHead(head, self._dtype, cap))
+                model.set_submodule(name, ChunkedHead(head, self._weights.rounded_head(), self._dtype, cap))
                 model.config.final_logit_softcapping = None  # the head applies it now

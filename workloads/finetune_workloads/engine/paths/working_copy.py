@@ -31,10 +31,19 @@ def only_multiplied(model: Any) -> set[Tensor]:
 class WorkingCopy:
     def __init__(self, model: Any, gradients: ReplicatedGradients, dtype: torch.dtype) -> None:
         self._model, self.gradients, self.dtype = model, gradients, dtype
-        head = model.get_output_embeddings()  # its chunks' gradients add up in fp32
-        rounded = only_multiplied(model) - set(head.parameters() if head else ())
-        self._working = {weight: self._copy(weight, weight in rounded) for weight in gradients.views}
-        self._stale = [weight for weight, own in self._working.items() if own.dtype != weight.dtype]
+        self._rounded = None if dtype == torch.float32 else torch.zeros_like(gradients.buffer, dtype=dtype)
+        self._copies: dict[Tensor, Tensor] = {}
+        head = model.get_output_embeddings()
+        multiplied, of_head = only_multiplied(model), set(head.parameters() if head else ())
+        for weight in gradients.views if self._rounded is not None else ():
+            if weight in multiplied or weight in of_head:
+                self._copies[weight] = self._copy(weight)
+        # The gradients of the head's chunks add up in fp32.
+        self._working = {
+            weight: nn.Parameter((weight if weight in of_head else self._copies.get(weight, weight)).detach())
+            for weight in gradients.views
+        }
+        self.refresh()
         self._missing: list[int] = []
         self._first = self._last = False
         for number, weights in enumerate(gradients.slices):
@@ -48,10 +57,20 @@ class WorkingCopy:
         shared |= {id(layer): layer for layer in model.modules() if hasattr(layer, "quant_state")}
         return copy.deepcopy(model, shared | {id(weight): own for weight, own in self._working.items()})
 
+    def rounded_head(self) -> Tensor | None:
+        return self._copies.get(self._model.get_output_embeddings().weight)
+
+    def rounded_beside(self, gradient: Tensor) -> Tensor | None:
+        """The copy's part for a part of the gradients' buffer, whose layout it has."""
+        if self._rounded is None:
+            return None
+        return self._rounded.as_strided(gradient.shape, gradient.stride(), gradient.storage_offset())
+
     @torch.no_grad()
-    def refresh(self) -> None:
-        if self._stale:
-            torch._foreach_copy_([self._working[weight] for weight in self._stale], self._stale)
+    def refresh(self, only_filters: bool = False) -> None:
+        """Convolutions' filters are channels-last, and so not in the flat copy."""
+        if stale := [weight for weight in self._copies if weight.ndim == 4 or not only_filters]:
+            torch._foreach_copy_([self._copies[weight] for weight in stale], stale)
 
     @contextmanager
     def collecting(self, first: bool, last: bool) -> Iterator[None]:
@@ -68,11 +87,10 @@ class WorkingCopy:
             if missing:
                 self._store(number)
 
-    def _copy(self, weight: Tensor, rounded: bool) -> nn.Parameter:
-        if not rounded or self.dtype == weight.dtype:
-            return nn.Parameter(weight.detach())  # the same memory
-        layout = torch.channels_last if weight.ndim == 4 else torch.contiguous_format
-        return nn.Parameter(weight.detach().to(self.dtype, memory_format=layout))
+    def _copy(self, weight: Tensor) -> Tensor:
+        flat = self.rounded_beside(self.gradients.views[weight])
+        assert flat is not None
+        return torch.empty_like(flat, memory_format=torch.channels_last) if weight.ndim == 4 else flat
 
     def _arrived(self, number: int, _: Tensor) -> None:
         self._missing[number] -= 1
