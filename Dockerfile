@@ -22,7 +22,7 @@ COPY pyproject.toml README.md LICENSE /source/
 COPY api /source/api
 COPY client /source/client
 COPY operator /source/operator
-COPY workloads /source/workloads
+COPY runtime /source/runtime
 RUN pip wheel --quiet --no-deps --wheel-dir /wheel /source
 
 # pip compiles bytecode as it installs, which the pods' user could not do, and which saves ten seconds a start.
@@ -57,7 +57,7 @@ RUN pip install --quiet --no-deps /wheel/*.whl && echo '{}' >ray_bootstrap_confi
 # Or a script's pip packages that need torch would fetch Triton again, at every start.
 RUN if [ "$VARIANT" = cpu ]; then \
       sed -i '/^Requires-Dist: triton/d' /opt/venv/lib/python*/site-packages/torch-*.dist-info/METADATA; fi
-COPY workloads/finetune_workloads/pod/await_head.bash /etc/finetune/
+COPY runtime/finetune_runtime/entrypoints/await_head.bash /etc/finetune/
 # GKE mounts the driver at /usr/local/nvidia. Compiled code stays out of /tmp/cache, which jobs may share.
 ENV PATH=$PATH:/usr/local/nvidia/bin \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \

@@ -64,7 +64,7 @@ cluster-parts:
 
 # It installs nothing, since a GPU host may have no network.
 gpu-check:
-	PYTHONPATH=api:client:workloads $(GPU_PYTHON) -m benchmarks.gpu_check $(GPU_CHECK)
+	PYTHONPATH=api:client:runtime $(GPU_PYTHON) -m benchmarks.gpu_check $(GPU_CHECK)
 
 soak: install
 	SOAK_KILLS=100 $(BIN)/pytest tests/local/test_soak.py --timeout 0 -s

@@ -16,7 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from finetune_workloads.local.private_ray import keep_ray_private
+from finetune_runtime.entrypoints.local.ray_cluster import keep_ray_private
 
 PEERS = {"start": "ray-loop", "whole": "trainer"}
 

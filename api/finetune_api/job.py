@@ -20,7 +20,7 @@ from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import Spec
 from finetune_api.spec.custom import NO_NUL, REQUIREMENT
 from finetune_api.spec.fields import HUB_NAME, QUANTITY_OF_BYTES, QUANTITY_OF_CORES, ObjectName
-from finetune_api.spec.whole import WEB_ADDRESS
+from finetune_api.spec.root import WEB_ADDRESS
 from finetune_api.status import Status
 
 GROUP: Final = "finetune.dev"

@@ -18,12 +18,12 @@ from benchmarks.gpu_check.parts import CHECKS, Check
 from benchmarks.steps.cases import plan_in, write_case
 from benchmarks.steps.stopwatch import DEVICE
 from finetune_api.job import API_VERSION, KIND
-from finetune_workloads.driver.step_down import verdicts_so_far
-from finetune_workloads.engine import ladder, rungs
-from finetune_workloads.engine.group import Group
-from finetune_workloads.engine.loop import Loop
-from finetune_workloads.logs import capture_libraries
-from finetune_workloads.runs.verdicts import RUNGS
+from finetune_runtime.driver.step_down import verdicts_so_far
+from finetune_runtime.engine.distributed import Group
+from finetune_runtime.engine.selection import ladder, rungs
+from finetune_runtime.engine.trainer import Loop
+from finetune_runtime.run_folder.execution import RUNGS
+from finetune_runtime.utils.logs import capture_libraries
 
 STEPS = 12
 TOLERANCE = 0.02

@@ -24,8 +24,8 @@ from benchmarks.steps.cases import CASES, write_case
 from benchmarks.steps.contenders import SFT_PEERS, TRAINER_SETTINGS
 from benchmarks.steps.stopwatch import DEVICE, PROFILED_STEPS, Rules
 from benchmarks.steps.turns import warming_up
-from finetune_workloads.logs import capture_libraries
-from finetune_workloads.workers.tuning import CPU_TUNING
+from finetune_runtime.utils.logs import capture_libraries
+from finetune_runtime.utils.startup import CPU_TUNING
 
 ON_GPU = DEVICE.type == "cuda"
 _LONG_JOB = 10**6  # steps, which repay compiling as a real job's would. The stopwatch ends it.

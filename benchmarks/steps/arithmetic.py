@@ -11,13 +11,13 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.steps.cases import plan_in
 from benchmarks.steps.stopwatch import DEVICE
-from finetune_workloads.data.order import Chance, Order
-from finetune_workloads.engine.building import task_of
-from finetune_workloads.models.lora import add_adapters
-from finetune_workloads.models.source import Loaded
-from finetune_workloads.runs.split import Split
-from finetune_workloads.tasks.task import on_device
-from finetune_workloads.tasks.token_loss import BLOCK_LOGITS
+from finetune_runtime.data.dataset import Split
+from finetune_runtime.data.sampler import Chance, Order
+from finetune_runtime.engine.model import task_of
+from finetune_runtime.models.loader import Loaded
+from finetune_runtime.models.lora import add_adapters
+from finetune_runtime.tasks.base import on_device
+from finetune_runtime.tasks.common.cross_entropy import BLOCK_LOGITS
 
 
 def peak_per_second() -> float:

@@ -72,7 +72,7 @@ def write_case(case: Case, folder: Path, changes: dict[str, Any], outline: bool 
     import torch
     import transformers
 
-    from finetune_workloads.tasks import TASKS
+    from finetune_runtime.tasks import TASKS
 
     torch.manual_seed(0)
     random = np.random.RandomState(0)
@@ -111,10 +111,10 @@ def write_case(case: Case, folder: Path, changes: dict[str, Any], outline: bool 
 
 def plan_in(folder: Path) -> Any:
     from finetune_api.spec import BuiltInSpec
-    from finetune_workloads.driver.planning import make_plan
-    from finetune_workloads.inputs import Inputs
-    from finetune_workloads.runs.folder import RunFolder
-    from finetune_workloads.storage import place_at
+    from finetune_runtime.driver.setup import make_plan
+    from finetune_runtime.prepare.inputs import Inputs
+    from finetune_runtime.run_folder.layout import RunFolder
+    from finetune_runtime.storage import place_at
 
     inputs = Inputs(BuiltInSpec.model_validate_json((folder / "spec.json").read_text()), place_at, folder)
     return make_plan(inputs, RunFolder(place_at(tempfile.mkdtemp(dir=folder))), 1, None, None)

@@ -12,8 +12,8 @@ from typing import Any
 from benchmarks.steps.cases import plan_in
 from benchmarks.steps.stopwatch import DEVICE, Rules, Stopwatch
 from benchmarks.steps.turns import end_turn
-from finetune_workloads.data.order import Indices, Order
-from finetune_workloads.logs import capture_own
+from finetune_runtime.data.sampler import Indices, Order
+from finetune_runtime.utils.logs import capture_own
 
 TRAINER_SETTINGS: dict[str, dict[str, Any]] = {
     "recipe": {},  # also padded to the maximum length
@@ -34,9 +34,9 @@ def repeating(order: Order, batches: int) -> Order:
 
 
 def run_ours(plan: Any, watch: Stopwatch) -> None:
-    from finetune_workloads.engine.group import Group
-    from finetune_workloads.engine.loop import Loop
-    from finetune_workloads.workers.tuning import keep_freed_memory
+    from finetune_runtime.engine.distributed import Group
+    from finetune_runtime.engine.trainer import Loop
+    from finetune_runtime.utils.startup import keep_freed_memory
 
     if DEVICE.type == "cpu":
         keep_freed_memory()

@@ -10,10 +10,10 @@ import transformers
 
 from benchmarks.steps.contenders import TRAINER_SETTINGS, repeating
 from benchmarks.steps.stopwatch import DEVICE, Rules
-from finetune_workloads.data.images import decode
-from finetune_workloads.data.order import Order
-from finetune_workloads.engine.building import task_of
-from finetune_workloads.runs.split import Split
+from finetune_runtime.data.dataset import Split
+from finetune_runtime.data.images import decode
+from finetune_runtime.data.sampler import Order
+from finetune_runtime.engine.model import task_of
 
 _GRAPH_FRIENDLY = 128  # padding that leaves a compiled model few shapes
 

@@ -19,7 +19,7 @@ from finetune.jobs import FineTuneJob, Result
 from finetune.tables import Table
 from finetune_api.base import Json
 from finetune_api.job import API_VERSION, KIND, UPLOADING_ANNOTATION
-from finetune_api.pod import MODEL_FOLDER, RESULT_FILE
+from finetune_api.protocol import MODEL_FOLDER, RESULT_FILE
 from finetune_api.reasons import JobError
 from finetune_api.status import Phase
 

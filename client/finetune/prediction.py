@@ -6,7 +6,7 @@ from typing import Any
 
 from finetune.errors import InvalidJob, NotAvailable
 from finetune_api.base import Json
-from finetune_api.pod import MODEL_FOLDER
+from finetune_api.protocol import MODEL_FOLDER
 from finetune_api.reasons import one_line
 
 _BEST = 3
@@ -28,7 +28,7 @@ def predict(folder: str | Path, inputs: list[str], chat: bool = True) -> list[Js
             f"{folder} has no model card that names its task. Load it with transformers yourself."
         )
     try:
-        from finetune_workloads.logs import capture_libraries
+        from finetune_runtime.utils.logs import capture_libraries
 
         capture_libraries()
         import transformers

@@ -8,11 +8,11 @@ import os
 from aiohttp import web
 from pythonjsonlogger.json import JsonFormatter
 
-from finetune_operator.runtime.controller import Controller
-from finetune_operator.runtime.kube import Kube
-from finetune_operator.runtime.lease import Lease
-from finetune_operator.runtime.server import Server
-from finetune_operator.runtime.watches import Watches
+from finetune_operator.controller.informers import Watches
+from finetune_operator.controller.kube import Kube
+from finetune_operator.controller.leader_election import Lease
+from finetune_operator.controller.reconciler import Controller
+from finetune_operator.controller.server import Server
 from finetune_operator.settings import Settings
 
 

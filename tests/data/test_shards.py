@@ -3,8 +3,8 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from finetune_workloads.data.order import pieces_within
-from finetune_workloads.data.shards import Shards, write_shards
+from finetune_runtime.data.sampler import pieces_within
+from finetune_runtime.data.shards import Shards, write_shards
 
 
 @given(st.lists(st.integers(0, 9), min_size=1).filter(sum), st.integers(0, 2000), st.data())

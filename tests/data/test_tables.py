@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 
 from finetune_api.reasons import JobError
 from finetune_api.spec import Data
-from finetune_workloads.data.columns import MAX_ROW_LENGTH
-from finetune_workloads.data.sources import Source
-from finetune_workloads.data.tables import Omissions, read_tables, read_texts
-from finetune_workloads.storage import place_at
+from finetune_runtime.data.columns import MAX_ROW_LENGTH
+from finetune_runtime.data.sources import Source
+from finetune_runtime.data.tables import Omissions, read_tables, read_texts
+from finetune_runtime.storage import place_at
 from tests.samples import write_csv
 
 NAMED = {"text": "text", "label": "label"}

@@ -12,13 +12,13 @@ import torch
 import torch.distributed as dist
 
 from finetune_api.job import parse_job
-from finetune_workloads.driver.planning import make_plan
-from finetune_workloads.driver.step_down import verdicts_so_far
-from finetune_workloads.engine.group import Group
-from finetune_workloads.engine.loop import Loop
-from finetune_workloads.inputs import Inputs
-from finetune_workloads.runs.folder import RunFolder
-from finetune_workloads.storage import place_at
+from finetune_runtime.driver.setup import make_plan
+from finetune_runtime.driver.step_down import verdicts_so_far
+from finetune_runtime.engine.distributed import Group
+from finetune_runtime.engine.trainer import Loop
+from finetune_runtime.prepare.inputs import Inputs
+from finetune_runtime.run_folder.layout import RunFolder
+from finetune_runtime.storage import place_at
 from tests.samples import manifest, merged, task_changes
 
 ALONE = Group(0, 1, torch.device("cpu"))
@@ -112,7 +112,7 @@ def train_on_rank(group, plan, stop_after=None):
 
 
 def train_with_little_memory_on_one_rank(group, plan):
-    from finetune_workloads.tasks import classifier
+    from finetune_runtime.tasks.common import classifier
 
     if group.rank == 1:
         classifier.logits_of = limited_to(3, classifier.logits_of)

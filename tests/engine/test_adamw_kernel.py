@@ -6,9 +6,9 @@ import sys
 
 CHECKS = """
 import pytest, torch
-from finetune_workloads.engine.adamw import Update
-from finetune_workloads.engine.paths import adamw_kernel
-from finetune_workloads.engine.paths.sketch import WrongResult
+from finetune_runtime.engine.adamw import Update
+from finetune_runtime.engine.paths import adamw_kernel
+from finetune_runtime.engine.paths.sketch import WrongResult
 
 cpu = torch.device("cpu")
 adamw_kernel.check_kernel(cpu, torch.float32)

@@ -15,27 +15,27 @@ from torch.nn.functional import cross_entropy
 
 from finetune_api.base import now
 from finetune_api.spec import Lora
-from finetune_workloads.engine import dataloader
-from finetune_workloads.engine.building import set_training, trainable
-from finetune_workloads.engine.gradients import ReplicatedGradients
-from finetune_workloads.engine.paths import compiled
-from finetune_workloads.engine.paths.attention import attend
-from finetune_workloads.engine.paths.cpu_dropout import CpuDropout
-from finetune_workloads.engine.paths.layout import Layout
-from finetune_workloads.engine.paths.packing import PACKABLE, Packer, bucket, layers_of
-from finetune_workloads.engine.paths.plain import PlainPath
-from finetune_workloads.engine.paths.unpadded import IMAGE_MODELS, UnpaddedPath
-from finetune_workloads.engine.paths.working_copy import WorkingCopy
-from finetune_workloads.engine.saving import Saver
-from finetune_workloads.models.lora import add_adapters
-from finetune_workloads.models.source import Loaded
-from finetune_workloads.runs.checkpoints import Checkpoint, checkpoint_name
-from finetune_workloads.tasks.causal_lm import CausalLm
-from finetune_workloads.tasks.chunked_head import CHUNK_LOGITS, ChunkedHead
-from finetune_workloads.tasks.image_classification import ImageClassification
-from finetune_workloads.tasks.language_model import targets_at
-from finetune_workloads.tasks.text_classification import TextClassification
-from finetune_workloads.tasks.token_loss import BLOCK_LOGITS, NO_LABEL, token_loss
+from finetune_runtime.engine import dataloader
+from finetune_runtime.engine.checkpointer import Saver
+from finetune_runtime.engine.grad_sync import ReplicatedGradients
+from finetune_runtime.engine.model import set_training, trainable
+from finetune_runtime.engine.paths import compiled
+from finetune_runtime.engine.paths.attention import attend
+from finetune_runtime.engine.paths.cpu_dropout import CpuDropout
+from finetune_runtime.engine.paths.layout import Layout
+from finetune_runtime.engine.paths.plain import PlainPath
+from finetune_runtime.engine.paths.unpadded import IMAGE_MODELS, UnpaddedPath
+from finetune_runtime.engine.paths.unpadding import PACKABLE, Packer, bucket, layers_of
+from finetune_runtime.engine.paths.working_copy import WorkingCopy
+from finetune_runtime.models.loader import Loaded
+from finetune_runtime.models.lora import add_adapters
+from finetune_runtime.run_folder.checkpoints import Checkpoint, checkpoint_name
+from finetune_runtime.tasks.causal_lm import CausalLm
+from finetune_runtime.tasks.common.chunked_head import CHUNK_LOGITS, ChunkedHead
+from finetune_runtime.tasks.common.cross_entropy import BLOCK_LOGITS, NO_LABEL, token_loss
+from finetune_runtime.tasks.common.language_model import targets_at
+from finetune_runtime.tasks.image_classification import ImageClassification
+from finetune_runtime.tasks.text_classification import TextClassification
 from tests.engine.runs import ALONE, model_bytes, plan_for, train
 from tests.engine.stand_ins import flash_attention_on_cpu
 

@@ -9,17 +9,18 @@ import pytest
 import torch
 
 from finetune_api.reasons import JobError, Reason
-from finetune_workloads.engine import compile_cache, gradients, ladder, rungs
-from finetune_workloads.engine.group import Group
-from finetune_workloads.engine.loop import Loop
-from finetune_workloads.engine.paths import attention, compiled, graphs, unpadded
-from finetune_workloads.engine.paths.cpu_dropout import CpuDropout
-from finetune_workloads.engine.paths.low_rank import LowRankLinear
-from finetune_workloads.engine.paths.plain import PlainPath
-from finetune_workloads.engine.paths.unpadded import UnpaddedPath
-from finetune_workloads.engine.paths.working_copy import WorkingCopy
-from finetune_workloads.storage import place_at
-from finetune_workloads.tasks import classifier
+from finetune_runtime.engine import grad_sync
+from finetune_runtime.engine.distributed import Group
+from finetune_runtime.engine.paths import attention, compiled, cuda_graphs, unpadded
+from finetune_runtime.engine.paths.cpu_dropout import CpuDropout
+from finetune_runtime.engine.paths.lora import LowRankLinear
+from finetune_runtime.engine.paths.plain import PlainPath
+from finetune_runtime.engine.paths.unpadded import UnpaddedPath
+from finetune_runtime.engine.paths.working_copy import WorkingCopy
+from finetune_runtime.engine.selection import compile_cache, ladder, rungs
+from finetune_runtime.engine.trainer import Loop
+from finetune_runtime.storage import place_at
+from finetune_runtime.tasks.common import classifier
 from tests.engine.runs import (
     ALONE,
     executions_in,
@@ -56,7 +57,7 @@ def as_on_a_gpu(monkeypatch):
     only("unpadded", "graphs", "compiled")
     packer = unpadded.Packer
     monkeypatch.setattr(unpadded, "Packer", lambda pad, longest, *_: packer(pad, longest, True, True))
-    monkeypatch.setattr(graphs, "Recorder", Tape)
+    monkeypatch.setattr(cuda_graphs, "Recorder", Tape)
     monkeypatch.setattr(rungs, "SECONDS_WORTH_COMPILING", 0)
     with flash_attention_on_cpu():
         yield only
@@ -76,7 +77,7 @@ def quick_compiler(monkeypatch):
     ],
 )
 def test_a_job_says_which_path_ran_and_why_no_higher(workspace, caplog, architecture, training, path, reason):
-    caplog.set_level("INFO", "finetune_workloads")
+    caplog.set_level("INFO", "finetune_runtime")
     write_model(workspace / "model", architecture)
 
     trained, events = train(plan_for(workspace, training={"epochs": 30} | training))
@@ -248,7 +249,7 @@ def test_a_graph_that_ignores_its_inputs_is_found_at_whichever_shape(workspace, 
     train(plan_for(workspace, "eager"))
     as_on_a_gpu("unpadded", "graphs")
     # An epoch's last batch has four rows.
-    monkeypatch.setattr(graphs, "pinned", lambda values, _: values * (values.shape != (4,)))
+    monkeypatch.setattr(cuda_graphs, "pinned", lambda values, _: values * (values.shape != (4,)))
 
     trained, events = run(plan_for(workspace))
 
@@ -262,7 +263,9 @@ def test_out_of_memory_drops_the_graphs_before_it_splits_the_batch(
     workspace, monkeypatch, as_on_a_gpu, quick_compiler
 ):
     write_model(workspace / "model", dropout=0.0)
-    monkeypatch.setattr(graphs, "Recorder", type("Uncompiled", (Tape,), {"record": lambda _, work: work}))
+    monkeypatch.setattr(
+        cuda_graphs, "Recorder", type("Uncompiled", (Tape,), {"record": lambda _, work: work})
+    )
     train(plan_for(workspace, "plain", training=EXACT | {"optimize": "none"}))
     events = []
 
@@ -342,7 +345,7 @@ def with_a_fault_on_the_last_rank(group, plan, at_pass):
         original(copy, number)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(gradients, "SLICE_SIZE", 1000)
+        patch.setattr(grad_sync, "SLICE_SIZE", 1000)
         wrap(patch, WorkingCopy, "_store", failing)
         return run(plan, group)
 
@@ -376,10 +379,10 @@ def over_a_slow_network(group, plan):
         passing.clear()
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(gradients, "SLICE_SIZE", 1000)
+        patch.setattr(grad_sync, "SLICE_SIZE", 1000)
         wrap(patch, Group, "start_adding_up", sending)
         wrap(patch, torch.Tensor, "backward", backward)
-        wrap(patch, gradients.ReplicatedGradients, "wait", lambda f, own: (time.sleep(0.5), f(own)))
+        wrap(patch, grad_sync.ReplicatedGradients, "wait", lambda f, own: (time.sleep(0.5), f(own)))
         return train(plan, group=group)[0].execution, early
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from finetune_api.reasons import JobError, Reason
-from finetune_workloads.engine import saving
-from finetune_workloads.storage.local import LocalPlace
+from finetune_runtime.engine import checkpointer
+from finetune_runtime.storage.local import LocalPlace
 from tests.engine.runs import history_in, model_bytes, on_ranks, plan_for, train, train_on_rank, weights
 from tests.engine.test_training import EXACT, assert_same_model
 from tests.samples import sample_rows, write_csv, write_model
@@ -119,7 +119,7 @@ def test_file_times_do_not_decide_and_nothing_is_renamed(workspace, unbroken, mo
 
 
 def test_tensors_may_be_spread_over_many_files(workspace, unbroken, monkeypatch):
-    monkeypatch.setattr(saving, "SHARD_BYTES", 10_000)
+    monkeypatch.setattr(checkpointer, "SHARD_BYTES", 10_000)
     train(plan_for(workspace), stop_after=3)
     plan = plan_for(workspace, attempt=2)
     train(plan)
@@ -201,7 +201,7 @@ def fail_writes(monkeypatch, numbers, code):
 
 def test_storage_that_fails_for_a_while_costs_nothing(workspace, unbroken, monkeypatch):
     plan = plan_for(workspace, **OFTEN)
-    monkeypatch.setattr(saving, "RETRY_SECONDS", (0.01,) * 6)
+    monkeypatch.setattr(checkpointer, "RETRY_SECONDS", (0.01,) * 6)
     fail_writes(monkeypatch, range(4, 9), errno.EIO)
     train(plan)
     assert model_bytes(workspace) == unbroken
@@ -215,7 +215,7 @@ def test_storage_that_keeps_failing_leaves_the_last_checkpoint_whole(
 ):
     plan = plan_for(workspace, checkpoint={"everySteps": 2, "keep": 1})
     with monkeypatch.context() as patch:
-        patch.setattr(saving, "RETRY_SECONDS", (0.01,))
+        patch.setattr(checkpointer, "RETRY_SECONDS", (0.01,))
         fail_writes(patch, range(7, 99), code)
         with pytest.raises(JobError) as failure:
             train(plan)

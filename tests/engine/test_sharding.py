@@ -2,7 +2,7 @@
 
 import pytest
 
-from finetune_workloads.engine.loop import Loop
+from finetune_runtime.engine.trainer import Loop
 from tests.engine.runs import model_bytes, on_ranks, plan_for, train, train_on_rank, weights
 from tests.engine.test_training import EXACT, assert_same_model
 from tests.samples import merged, write_model

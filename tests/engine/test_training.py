@@ -10,12 +10,12 @@ from sklearn.metrics import accuracy_score, f1_score, matthews_corrcoef, precisi
 
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import Training
-from finetune_workloads.data.order import Order
-from finetune_workloads.engine.loss_scale import LossScale
-from finetune_workloads.engine.optimizer import schedule_at
-from finetune_workloads.events import Advanced
-from finetune_workloads.tasks import classifier
-from finetune_workloads.tasks.class_counts import ClassCounts
+from finetune_runtime.data.sampler import Order
+from finetune_runtime.engine.events import Advanced
+from finetune_runtime.engine.loss_scale import LossScale
+from finetune_runtime.engine.optimizer import schedule_at
+from finetune_runtime.tasks.common import classifier
+from finetune_runtime.tasks.common.class_counts import ClassCounts
 from tests.engine.runs import (
     history_in,
     limited_to,

@@ -16,7 +16,7 @@ import importlib.machinery, os, signal, sys, time
 
 class Finder:
     def find_spec(name, path, target=None):
-        if name == "finetune_workloads.engine.paths.unpadded":
+        if name == "finetune_runtime.engine.paths.unpadded":
             spec = importlib.machinery.PathFinder.find_spec(name, path)
             load = spec.loader.exec_module
             spec.loader.exec_module = lambda module: (load(module), sabotage(module))

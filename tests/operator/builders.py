@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from finetune_api.job import parse_job
-from finetune_api.pod import Outcome, Report
+from finetune_api.protocol import Outcome, Report
 from finetune_api.status import Attempt, Progress, SavedCheckpoint, Status
 from finetune_operator.decide.observed import Observed
 from finetune_operator.settings import Settings

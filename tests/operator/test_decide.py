@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from finetune_api.pod import Outcome
+from finetune_api.protocol import Outcome
 from finetune_api.status import Execution, Phase, Scaling, Status
+from finetune_operator.controller.events import events_for
 from finetune_operator.decide.decision import decide
-from finetune_operator.runtime.events import events_for
 from finetune_operator.settings import Settings
 from tests.operator.builders import (
     NOW,

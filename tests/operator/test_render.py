@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from finetune_api.job import Metadata
 from finetune_api.locations import DNS_NAME
-from finetune_api.pod import Assignment
+from finetune_api.protocol import Assignment
 from finetune_api.reasons import JobError
 from finetune_operator.render.inspector import render_inspector
 from finetune_operator.render.names import child_name, job_labels

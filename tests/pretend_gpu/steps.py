@@ -12,13 +12,14 @@ import transformers
 import transformers.initialization
 import transformers.masking_utils
 
-from finetune_workloads.engine import building, dataloader, ladder, rungs
-from finetune_workloads.engine.group import Group
-from finetune_workloads.engine.loop import Loop
-from finetune_workloads.engine.paths.unpadded import UnpaddedPath
-from finetune_workloads.engine.saving import Saver
-from finetune_workloads.models.source import Loaded
-from finetune_workloads.runs.verdicts import RUNGS, Verdict, Verdicts
+from finetune_runtime.engine import dataloader, model
+from finetune_runtime.engine.checkpointer import Saver
+from finetune_runtime.engine.distributed import Group
+from finetune_runtime.engine.paths.unpadded import UnpaddedPath
+from finetune_runtime.engine.selection import ladder, rungs
+from finetune_runtime.engine.trainer import Loop
+from finetune_runtime.models.loader import Loaded
+from finetune_runtime.run_folder.execution import RUNGS, Verdict, Verdicts
 from tests.pretend_gpu.card import Card
 
 GPU = torch.device("cuda", 0)
@@ -84,7 +85,7 @@ def measure(plan):
 
 def main():
     # A real tensor cannot become a fake one, so every weight is made on the card, and none is moved.
-    building._load, building._adapt = on_the_card, partial(adapted_on_the_card, building._adapt)
+    model._load, model._adapt = on_the_card, partial(adapted_on_the_card, model._adapt)
     torch.nn.Module.to = lambda module, *_, **__: module
     torch.tensor = partial(by_way_of_the_host, torch.tensor)
     ladder.Ladder._setting = lambda _: ""

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from finetune_workloads.custom import launch
-from finetune_workloads.custom.steward import install_launcher
+from finetune_runtime.driver.script import launcher
+from finetune_runtime.driver.script.runner import install_launcher
 from tests.waiting import until
 
 ROOT = Path(__file__).parents[2]
 UV = Path(sys.executable).with_name("uv")
-SOURCE = os.pathsep.join(str(ROOT / folder) for folder in ("api", "client", "workloads"))
+SOURCE = os.pathsep.join(str(ROOT / folder) for folder in ("api", "client", "runtime"))
 
 
 def python(version):
@@ -69,15 +69,15 @@ def test_the_launcher_runs_a_script_with_the_oldest_python_of_users_images(tmp_p
     install_launcher(shared := tmp_path / "shared")
     (tmp_path / "train.py").write_text(SCRIPT)
     order = {"script": "train.py", "args": ["a b"], "folder": str(tmp_path), "ships_code": True}
-    launch.publish(shared / launch.ORDER, json.dumps(order | {"variables": {}, "pip": []}))
+    launcher.publish(shared / launcher.ORDER, json.dumps(order | {"variables": {}, "pip": []}))
 
-    with launch.hold(shared / launch.STEWARD):
-        launcher = subprocess.Popen([python("3.9"), shared / "launch.py"])
-        until((shared / launch.EXIT).exists)
-        launch.publish(shared / launch.VERDICT, "7")
-        assert launcher.wait(10) == 7
+    with launcher.hold(shared / launcher.STEWARD):
+        process = subprocess.Popen([python("3.9"), shared / "launcher.py"])
+        until((shared / launcher.EXIT).exists)
+        launcher.publish(shared / launcher.VERDICT, "7")
+        assert process.wait(10) == 7
 
-    assert (shared / launch.OUTPUT).read_text() == "(3, 9) ['a b'] False None\n"
+    assert (shared / launcher.OUTPUT).read_text() == "(3, 9) ['a b'] False None\n"
 
 
 @pytest.mark.parametrize("part", ["rungs", "resume", "fp16", "qlora", "run"])

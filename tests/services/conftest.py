@@ -8,7 +8,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from finetune_workloads.storage import place_at, remote
+from finetune_runtime.storage import place_at, remote
 from tests.services.servers import S3_IDENTITIES, S3_KEYS, free_ports, running, seaweed_options
 from tests.waiting import until
 

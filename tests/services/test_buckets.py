@@ -8,9 +8,9 @@ import sys
 import pytest
 
 from finetune_api.reasons import JobError, Reason
-from finetune_workloads.storage import place_at
-from finetune_workloads.storage.copies import upload_folder
-from finetune_workloads.storage.errors import require_writable
+from finetune_runtime.storage import place_at
+from finetune_runtime.storage.copies import upload_folder
+from finetune_runtime.storage.errors import require_writable
 from tests.client.test_commands import finetune
 from tests.engine.runs import model_bytes, plan_for, train
 from tests.samples import task_changes, write_manifest

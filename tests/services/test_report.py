@@ -5,9 +5,9 @@ import re
 import signal
 import subprocess
 
-from finetune_workloads.report.page import build_report
-from finetune_workloads.runs.folder import RunFolder
-from finetune_workloads.storage import place_at
+from finetune_runtime.reporting.html.page import build_report
+from finetune_runtime.run_folder.layout import RunFolder
+from finetune_runtime.storage import place_at
 from tests.engine.runs import plan_for, train
 from tests.local.command import Run
 from tests.samples import sample_rows, write_csv, write_manifest

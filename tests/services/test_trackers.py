@@ -8,9 +8,9 @@ import pytest
 import requests
 
 from finetune_api.spec import Wandb
-from finetune_workloads.runs.history import Point
-from finetune_workloads.tracking.tracker import Subject
-from finetune_workloads.tracking.wandb_run import WandbRun
+from finetune_runtime.reporting.trackers.base import Subject
+from finetune_runtime.reporting.trackers.wandb import WandbRun
+from finetune_runtime.run_folder.metrics import Point
 from tests.local.command import Run
 from tests.samples import write_manifest
 from tests.services.servers import free_ports, running

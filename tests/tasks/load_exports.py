@@ -20,5 +20,5 @@ def outputs(folder, pipeline, example, labels):
 
 
 if __name__ == "__main__":
-    sys.modules["peft"] = sys.modules["bitsandbytes"] = sys.modules["finetune_workloads"] = None
+    sys.modules["peft"] = sys.modules["bitsandbytes"] = sys.modules["finetune_runtime"] = None
     print(json.dumps({name: outputs(*request) for name, request in json.load(sys.stdin).items()}))

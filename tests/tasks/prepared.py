@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from finetune_workloads.data.order import Chance
-from finetune_workloads.engine.building import task_of
-from finetune_workloads.runs.split import Split
+from finetune_runtime.data.dataset import Split
+from finetune_runtime.data.sampler import Chance
+from finetune_runtime.engine.model import task_of
 from tests.engine.runs import plan_for
 
 

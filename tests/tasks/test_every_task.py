@@ -12,8 +12,8 @@ import torch
 import transformers
 from PIL import Image
 
-from finetune_workloads.engine.loop import Loop
-from finetune_workloads.tasks import TASKS
+from finetune_runtime.engine.trainer import Loop
+from finetune_runtime.tasks import TASKS
 from tests.engine.runs import (
     ALONE,
     history_in,

@@ -8,7 +8,7 @@ import transformers
 from PIL import Image
 
 from finetune_api.reasons import JobError
-from finetune_workloads.data import images
+from finetune_runtime.data import images
 from tests.engine.runs import inputs_for, train
 from tests.samples import write_csv
 from tests.tasks.prepared import Prepared

@@ -5,7 +5,7 @@ import torch
 import transformers
 
 from finetune_api.reasons import JobError
-from finetune_workloads.tasks.running_text import frame_of
+from finetune_runtime.tasks.common.text_blocks import frame_of
 from tests.engine.runs import plan_for, train
 from tests.samples import character_tokenizer, write_json_lines
 from tests.tasks.prepared import Prepared

@@ -23,7 +23,7 @@ from finetune.client import Client, Named
 from finetune.errors import InvalidJob, NotAvailable
 from finetune.tables import as_text
 from finetune_api.locations import is_address
-from finetune_api.pod import REPORT_FILE
+from finetune_api.protocol import REPORT_FILE
 
 COMMANDS: list[click.Command] = []
 
@@ -225,9 +225,9 @@ def _is_path(name: str) -> bool:
 
 def _report_of_folder(address: str, file: Path | None) -> Path:
     try:
-        from finetune_workloads.report.page import build_report
-        from finetune_workloads.runs.folder import RunFolder
-        from finetune_workloads.storage import place_at
+        from finetune_runtime.reporting.html.page import build_report
+        from finetune_runtime.run_folder.layout import RunFolder
+        from finetune_runtime.storage import place_at
 
         folder = RunFolder(place_at(address))
         if not folder.attempts.records():

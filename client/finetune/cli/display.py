@@ -12,10 +12,10 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 
 from finetune.jobs import figures_of
 from finetune_api.base import Json
-from finetune_api.pod import REPORT_FILE, Report
+from finetune_api.protocol import REPORT_FILE, Report
 
 if TYPE_CHECKING:
-    from finetune_workloads.runs.folder import Result, RunFolder
+    from finetune_runtime.run_folder.layout import Result, RunFolder
 
 LINE_SECONDS = 10
 CLASSES_SHOWN = 20
@@ -33,7 +33,7 @@ def plain_console(stderr: bool) -> Console:
 @contextmanager
 def show_progress() -> Iterator[Watcher]:
     console = plain_console(stderr=True)
-    handler, logger = _ConsoleHandler(console), logging.getLogger("finetune_workloads")
+    handler, logger = _ConsoleHandler(console), logging.getLogger("finetune_runtime")
     logger.addHandler(handler)
     try:
         with _bar(console) if console.is_terminal else _lines(console) as watcher:

@@ -9,10 +9,10 @@ import click
 from finetune.cli.options import echo_data, job_from, manifest_options
 from finetune.errors import InvalidJob, NotAvailable
 from finetune.jobs import FineTuneJob
-from finetune.starter import MODELS, starter_manifest
+from finetune.scaffold import MODELS, starter_manifest
 
 if TYPE_CHECKING:
-    from finetune_workloads.local.run import LocalRun
+    from finetune_runtime.entrypoints.local.run import LocalRun
 
 run_dir_option = click.option(
     "--run-dir",
@@ -88,8 +88,8 @@ def render(file: Path, changes: tuple[str, ...]) -> None:
 
 def _local_run(job: FineTuneJob, run_dir: str | None) -> "LocalRun":
     try:
-        from finetune_workloads.local.built_in import LocalBuiltIn
-        from finetune_workloads.local.script import LocalScript
+        from finetune_runtime.entrypoints.local.built_in import LocalBuiltIn
+        from finetune_runtime.entrypoints.local.script import LocalScript
     except ModuleNotFoundError as error:
         raise NotAvailable(
             f"This needs {error.name}. Install finetune-operator with its `train` extra."

@@ -18,7 +18,7 @@ from finetune.jobs import FineTuneJob
 from finetune_api.base import Json
 from finetune_api.job import FILES_ANNOTATION, INSPECTS_LABEL, JOB_UID_LABEL
 from finetune_api.locations import as_locations
-from finetune_api.pod import FILES_PORT
+from finetune_api.protocol import FILES_PORT
 from finetune_api.reasons import one_line
 
 OPEN_SECONDS = 300

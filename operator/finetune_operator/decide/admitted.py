@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from finetune_api.base import Json
-from finetune_api.pod import RAY_OUT_OF_MEMORY
+from finetune_api.protocol import RAY_OUT_OF_MEMORY
 from finetune_api.reasons import Reason
 from finetune_api.status import Phase, Status
 from finetune_operator.decide.observed import Observed, Verdict, condition, dig, holds, last_line

@@ -3,17 +3,17 @@
 from dataclasses import dataclass, replace
 
 from finetune_api.job import UPLOADING_ANNOTATION
-from finetune_api.pod import LOG_FILE, MODEL_FOLDER
+from finetune_api.protocol import LOG_FILE, MODEL_FOLDER
 from finetune_api.reasons import JobError, Reason, one_line
 from finetune_api.status import Phase, Status
 from finetune_operator.decide import queueing
 from finetune_operator.decide.admitted import judge_admitted, killed_for_memory
 from finetune_operator.decide.conditions import conditions_for
+from finetune_operator.decide.counters import tally
 from finetune_operator.decide.creating import judge_uncreated, judge_uploading
 from finetune_operator.decide.files import tend_files_pod
 from finetune_operator.decide.inspection import check_passed, judge_unreported, with_check
 from finetune_operator.decide.observed import Action, Delete, Observed, Verdict, delete, dig, last_line
-from finetune_operator.decide.tally import tally
 from finetune_operator.kinds import JOBS, PODS, RAYJOBS
 from finetune_operator.render.names import QUEUE_LABEL, child_name, queue_labels, run_folder
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from finetune_api.base import Json
 from finetune_api.job import FineTuneJob
-from finetune_api.pod import Assignment, Report
+from finetune_api.protocol import Assignment, Report
 from finetune_api.reasons import Reason
 from finetune_api.status import Phase
 from finetune_operator.kinds import Kind

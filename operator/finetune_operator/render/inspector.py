@@ -4,7 +4,7 @@ from typing import Literal
 
 from finetune_api.base import Json
 from finetune_api.job import INSPECTS_LABEL, JOB_UID_LABEL, FineTuneJob
-from finetune_api.pod import Assignment
+from finetune_api.protocol import Assignment
 from finetune_operator.render.names import child_metadata, child_name
 from finetune_operator.render.overrides import access_part, merged
 from finetune_operator.render.pod import assigned, container, overrides_of, pod_template
@@ -21,7 +21,7 @@ def render_inspector(job: FineTuneJob, assignment: Assignment, settings: Setting
     image = (job.spec.image or settings.image) if loads_model else settings.operator_image
     requests = {"cpu": "100m", "memory": "1Gi"} if loads_model else {"cpu": "10m", "memory": "128Mi"}
     own = merged(container(purpose, image, assignment, settings, only_output), assigned(assignment)) | {
-        "command": ["python", "-m", "finetune_workloads.pod.inspector", purpose],
+        "command": ["python", "-m", "finetune_runtime.entrypoints.inspector", purpose],
         "resources": {"requests": requests, "limits": {"memory": "4Gi"}},
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }

@@ -3,7 +3,7 @@
 from finetune_api.base import Json
 from finetune_api.job import FineTuneJob
 from finetune_api.locations import is_address
-from finetune_api.pod import ASSIGNMENT_VARIABLE, REPORT_TOKEN_FILE, Assignment
+from finetune_api.protocol import ASSIGNMENT_VARIABLE, REPORT_TOKEN_FILE, Assignment
 from finetune_api.reasons import JobError, Reason
 from finetune_operator.render.names import job_labels, run_folder
 from finetune_operator.render.overrides import CONFINED, checked

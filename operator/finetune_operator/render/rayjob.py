@@ -4,7 +4,7 @@ import math
 
 from finetune_api.base import Json
 from finetune_api.job import FineTuneJob
-from finetune_api.pod import BUSY_FILE, NOTICE_FOLDER, POD_LOG, SCRIPT_FOLDER, STOP_FILE, Assignment
+from finetune_api.protocol import BUSY_FILE, NOTICE_FOLDER, POD_LOG, SCRIPT_FOLDER, STOP_FILE, Assignment
 from finetune_api.spec import Compute, Spec
 from finetune_operator.render.names import child_metadata, child_name, queue_labels
 from finetune_operator.render.overrides import CONFINED, RAY_CONTAINER, STEWARD_CONTAINER, access_part, merged
@@ -12,8 +12,8 @@ from finetune_operator.render.pod import assigned, container, overrides_of, pod_
 from finetune_operator.settings import Settings
 
 GPU = "nvidia.com/gpu"
-ENTRYPOINT = "python -m finetune_workloads.pod.train"
-LAUNCHER = f"{SCRIPT_FOLDER}/launch.py"
+ENTRYPOINT = "python -m finetune_runtime.entrypoints.train"
+LAUNCHER = f"{SCRIPT_FOLDER}/launcher.py"
 
 _OLDEST_RAY = "2.53.0"  # KubeRay only uses it to decide which of Ray's features it may rely on
 _MAX_RUNNING_LABEL = "kueue.x-k8s.io/max-exec-time-seconds"
@@ -141,7 +141,7 @@ def _steward(assignment: Assignment, settings: Settings, overrides: list[Json]) 
     """A sidecar in our image, since the user's has only Ray. It shares the head's requests."""
     own = {
         "restartPolicy": "Always",
-        "command": ["python", "-m", "finetune_workloads.pod.steward"],
+        "command": ["python", "-m", "finetune_runtime.entrypoints.sidecar"],
         "env": [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
         "volumeMounts": [_NOTICE_MOUNT, _SCRIPT_MOUNT],
         "resources": _STEWARDS_RESOURCES,

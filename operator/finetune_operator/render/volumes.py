@@ -2,7 +2,7 @@
 
 from finetune_api.base import Json
 from finetune_api.locations import CLAIM_SCHEME, FUSE_SCHEME, claim_of, path_in_pod, volume_of
-from finetune_api.pod import Assignment
+from finetune_api.protocol import Assignment
 
 USER = 1000  # our images', and Ray's
 FUSE_DRIVER = "gcsfuse.csi.storage.gke.io"

@@ -1,0 +1,95 @@
+"""Turns labels as people write them into class numbers."""
+
+import re
+import unicodedata
+from collections import Counter
+from dataclasses import dataclass, field
+
+from finetune_api.spec import Data
+from finetune_runtime.data.columns import bad_data
+
+MAX_CLASSES = 10_000
+
+_REMEDY = "Check that spec.data.columns.label names the column of classes."
+
+
+@dataclass
+class LabelTally:
+    """The labels of a source, as they were written."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    first_seen: dict[str, str] = field(default_factory=dict)
+
+    def add(self, written: str, where: str) -> str:
+        """Returns the label without the differences that nobody can see."""
+        label = unicodedata.normalize("NFC", written.strip())
+        self.counts[label] += 1
+        self.first_seen.setdefault(label, where)
+        if len(self.counts) > MAX_CLASSES:
+            raise bad_data(
+                where, f"there are more different labels than the limit of {MAX_CLASSES:,}. {_REMEDY}"
+            )
+        return label
+
+
+@dataclass(frozen=True)
+class Classes:
+    names: list[str]
+    """Whole numbers by value, then names by alphabet."""
+    numbers: dict[str, int]
+    """The class of every spelling."""
+
+
+def classes_of(source: str, train: LabelTally, validation: LabelTally, data: Data) -> Classes:
+    _require_plausible(source, train, by_number=isinstance(data.columns.label, int))
+    kinds: dict[str, list[str]] = {}
+    for label, _ in train.counts.most_common():
+        kinds.setdefault(_plainly(label), []).append(label)
+    class_of = {}
+    for commonest, *others in kinds.values():
+        if others and data.similar_labels == "refuse":
+            raise bad_data(
+                train.first_seen[others[0]],
+                f"the label {others[0]!r} is spelt {commonest!r} in {train.first_seen[commonest]}."
+                " Set spec.data.similarLabels to merge if they are one class, or to keep if they are two.",
+            )
+        for label in (commonest, *others):
+            class_of[label] = label if data.similar_labels == "keep" else commonest
+    for label, where in validation.first_seen.items():
+        if label not in class_of:
+            alike = {class_of[other] for other in kinds.get(_plainly(label), [])}
+            if len(alike) != 1 or data.similar_labels == "keep":
+                raise bad_data(
+                    where, f"the label {label!r} is in no training row. Add rows for it, or correct it."
+                )
+            class_of[label] = alike.pop()
+
+    names = sorted(set(class_of.values()), key=_sort_key)
+    if len(names) < 2:
+        raise bad_data(
+            source, f"every row has the label {names[0]!r}, so there is nothing to learn. {_REMEDY}"
+        )
+    numbers = {name: number for number, name in enumerate(names)}
+    return Classes(names, {label: numbers[name] for label, name in class_of.items()})
+
+
+def _require_plausible(source: str, train: LabelTally, by_number: bool) -> None:
+    singles = [label for label, count in train.counts.items() if count == 1]
+    if len(singles) == len(train.counts):
+        raise bad_data(source, f"no two rows have the same label. {_REMEDY}")
+    if by_number and singles == [first := next(iter(train.counts))]:
+        problem = (
+            f"only this row has the label {first!r}, so it looks like a header. Give the columns by name."
+        )
+        raise bad_data(train.first_seen[first], problem)
+
+
+def _plainly(name: str) -> str:
+    """The same for labels that are most likely one class, typed in two ways."""
+    name = " ".join(unicodedata.normalize("NFKC", name).casefold().removesuffix(".").split())
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", name)
+
+
+def _sort_key(name: str) -> tuple[bool, float, str]:
+    is_number = re.fullmatch(r"-?[0-9]+(\.0+)?", name) is not None
+    return not is_number, float(name) if is_number else 0, name

@@ -1,0 +1,85 @@
+"""The files that a data field points at: one file, a folder, a pattern, a zip archive or a Hub split."""
+
+import errno
+import tempfile
+import zipfile
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from finetune_api.reasons import Reason
+from finetune_runtime.data.columns import bad_data
+from finetune_runtime.data.hub import files_of_split, names_a_split
+from finetune_runtime.storage import Place, place_at
+from finetune_runtime.storage.copies import checksum
+from finetune_runtime.storage.errors import reading
+
+
+@dataclass
+class SourceFile:
+    place: Place
+    shown: str
+    """The name that the user knows it by."""
+
+    def __post_init__(self) -> None:
+        self.shown = self.shown.encode(errors="replace").decode()  # a file's name may be any bytes
+
+
+@dataclass(frozen=True)
+class Source:
+    split: str
+    """`train` or `validation`."""
+    place: Place
+    scratch: Path
+
+    @property
+    def field(self) -> str:
+        return f"spec.data.{self.split}"
+
+    @property
+    def is_pattern(self) -> bool:
+        return "*" in self.place.address
+
+    @cached_property
+    def checksum(self) -> str:
+        with reading(self.field, Reason.BAD_DATA):
+            return checksum(self._stored, self.place)
+
+    @cached_property
+    def files(self) -> list[SourceFile]:
+        """In the order of their names."""
+        with reading(self.field, Reason.BAD_DATA):
+            return [file for place in self._stored for file in self._unpacked(place)]
+
+    @cached_property
+    def _stored(self) -> dict[Place, str | None]:
+        if names_a_split(self.place.address):
+            return files_of_split(self.place.address, self.split)
+        if files := _visible(self.place):
+            return files
+        raise FileNotFoundError(errno.ENOENT, "there is no such file, or none in it", self.place.address)
+
+    def _unpacked(self, place: Place) -> list[SourceFile]:
+        # One that merely lies in the folder is most often what the folder was unpacked from.
+        if not place.name.lower().endswith(".zip") or (len(self._stored) > 1 and not self.is_pattern):
+            return [SourceFile(place, place.address)]
+        folder = tempfile.mkdtemp(dir=self.scratch)
+        try:
+            with place.on_disk() as path, zipfile.ZipFile(path) as archive:
+                archive.extractall(folder)
+        except (zipfile.BadZipFile, RuntimeError, EOFError) as error:
+            raise bad_data(place.address, f"not a readable zip archive: {error}.") from error
+        return [
+            SourceFile(file, place.address + file.address.removeprefix(folder))
+            for file in _visible(place_at(folder))
+        ]
+
+
+def _visible(root: Place) -> dict[Place, str | None]:
+    """Without what editors and file managers leave behind."""
+    start = len(root.address.partition("*")[0].rpartition("/")[0] if "*" in root.address else root.address)
+    return {
+        file: tag
+        for file, tag in root.files().items()
+        if not any(part.startswith((".", "~$", "__MACOSX")) for part in file.address[start:].split("/"))
+    }

@@ -1,0 +1,148 @@
+"""Answers `finetune_script`, from whichever pod it calls: takes progress, and keeps checkpoints."""
+
+import logging
+import threading
+import time
+from collections import defaultdict
+from math import ceil
+from typing import Any
+
+from finetune_api.base import Model, now
+from finetune_api.reasons import Reason
+from finetune_api.status import Progress, SavedCheckpoint
+from finetune_runtime.driver.attempt import Run
+from finetune_runtime.driver.recorder import Journal
+from finetune_runtime.reporting.trackers.group import Trackers
+from finetune_runtime.run_folder.checkpoints import Checkpoint, Checkpoints, checkpoint_name
+from finetune_runtime.run_folder.manifest import FileEntry, seal, write_files
+from finetune_runtime.run_folder.metrics import Point, curve_of, read_history
+from finetune_runtime.utils.http_server import Request, Route
+
+log = logging.getLogger(__name__)
+
+_POINTS = 1000
+
+
+class _News(Model):
+    points: list[Point]
+    total_steps: int | None
+    listens: bool
+    noticed: bool
+
+
+class Desk:
+    def __init__(self, run: Run, journal: Journal, checkpoints: Checkpoints, keep: int) -> None:
+        self._run, self._journal, self._checkpoints, self._keep = run, journal, checkpoints, keep
+        self._lock = threading.Lock()
+        self._uploaded: dict[str, dict[str, FileEntry]] = defaultdict(dict)
+        self._earlier = read_history(run.folder.history())
+        self._latest = self.resumed = checkpoints.latest()
+        self._pace_from: tuple[int, float] | None = None
+        self._last_loss_step = 0
+        self.trackers = Trackers(run.folder)
+        self.progress: Progress | None = None
+        self.heard_at: float | None = None
+        self.listens = self.has_heard = self.has_stopped = self.is_over = False
+        if self.resumed:
+            self._begin_at(self.resumed.step)
+
+    @property
+    def routes(self) -> dict[str, Route]:
+        return {
+            "/news": self._take_news,
+            "/heard": lambda _: setattr(self, "has_heard", True),
+            "/stopped": lambda _: setattr(self, "has_stopped", True),
+            "/checkpoint/put": self._put_checkpoint_file,
+            "/checkpoint/seal": self._seal,
+            "/checkpoint/latest": self._describe_latest,
+            "/checkpoint/get": lambda request: self._checkpoints.place / request.name,
+            "/model/put": self._put_model_file,
+        }
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The last value of each."""
+        return {
+            name: value for point in self.trackers.points for name, value in (point.validation or {}).items()
+        }
+
+    def _take_news(self, request: Request) -> dict[str, bool]:
+        news = _News.model_validate_json(request.read())
+        self.listens |= news.listens
+        if news.noticed:
+            self._run.notice.give()
+        if news.points and not self.is_over:
+            with self._lock:
+                self._advance(news.points, news.total_steps)
+        return {"stop": self._run.notice.given(), "over": self.is_over}
+
+    def _begin_at(self, step: int) -> None:
+        self.trackers.add([point for point in self._earlier if point.step <= step])
+        self._last_loss_step = max((p.step for p in self.trackers.points if p.loss is not None), default=0)
+        self.progress = Progress(step=step, summary=str(step))
+        self._journal.advance(Reason.TRAINING, self.progress)
+
+    def _advance(self, points: list[Point], total: int | None) -> None:
+        if not self.progress:
+            self._begin_at(max(0, points[0].step - 1))
+        assert self.progress
+        step, total = max(self.progress.step, points[-1].step), total or self.progress.total_steps
+        history = self.trackers.points
+        for point in points:  # thinned, so that a long job's history stays small
+            is_due = point.step - self._last_loss_step >= ceil((total or point.step) / _POINTS)
+            if point.validation or (is_due and point.loss is not None):
+                history.append(point)
+                if point.loss is not None:
+                    self._last_loss_step = point.step
+        self.heard_at = time.monotonic()
+        self._pace_from = first_step, first_at = self._pace_from or (step, self.heard_at)
+        pace = (self.heard_at - first_at) / (step - first_step) if step > first_step else None
+        loss = next((point.loss for point in reversed(points) if point.loss is not None), self.progress.loss)
+        self.progress = Progress(
+            step=step,
+            total_steps=total,
+            loss=loss and round(loss, 4),
+            curve=curve_of(history),
+            seconds_left=round(pace * max(0, total - step)) if pace and total else None,
+            summary=f"{step}/{total}" if total else str(step),
+        )
+        self._journal.advance(Reason.TRAINING, self.progress)
+
+    def _put_checkpoint_file(self, request: Request) -> None:
+        name = self._name_of(request)
+        with request.as_file() as path:
+            written = write_files(self._checkpoints.place / name, [(f"files/{request.name}", path)])
+        with self._lock:
+            self._uploaded[name].update(written)
+            self.heard_at = self.heard_at and time.monotonic()
+
+    def _seal(self, request: Request) -> None:
+        name, step = self._name_of(request), int(request.query["step"])
+        if not (files := self._uploaded.pop(name, None)):
+            raise ValueError("the checkpoint has no files")
+        checkpoint = Checkpoint(
+            fingerprint=self._checkpoints.fingerprint, name=name, step=step, time=now(), files=files
+        )
+        seal(self._checkpoints.place / name, checkpoint)
+        self._latest = checkpoint
+        if self._run.folder.attempts.last_number() <= self._journal.attempt.number:
+            self._checkpoints.prune(checkpoint, self._keep)
+        log.info("Saved step %d.", step)
+        self._journal.saved(SavedCheckpoint(step=step, time=checkpoint.time))
+
+    def _describe_latest(self, _: Request) -> dict[str, Any] | None:
+        latest = self._latest
+        return (
+            {name.removeprefix("files/"): f"{latest.name}/{name}" for name in latest.files}
+            if latest
+            else None
+        )
+
+    def _put_model_file(self, request: Request) -> None:
+        with request.as_file() as path:
+            (self._run.folder.model / request.name).upload(path)
+
+    def _name_of(self, request: Request) -> str:
+        if self.is_over:
+            raise ValueError("the attempt is over")
+        return checkpoint_name(int(request.query["step"]), self._journal.attempt.number)

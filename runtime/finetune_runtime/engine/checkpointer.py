@@ -1,0 +1,171 @@
+"""Writes tensors to checkpoints beside training, and reads them back."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from finetune_api.reasons import RETRYABLE, JobError, Reason
+from finetune_runtime.engine.events import Plan
+from finetune_runtime.engine.fsdp import fill, is_sharded, whole
+from finetune_runtime.run_folder.checkpoints import Checkpoint
+from finetune_runtime.run_folder.layout import RunFolder
+from finetune_runtime.run_folder.manifest import Manifest, discard, seal, write_files
+from finetune_runtime.run_folder.records import read_record, write_record
+from finetune_runtime.storage import Place, place_at
+from finetune_runtime.storage.errors import storage_error, storage_errors
+
+log = logging.getLogger(__name__)
+
+Parts = dict[str, dict[str, Tensor]]
+"""Named tensors by the part of the state that they belong to. Each part has files of its own."""
+
+SHARD_BYTES = 64 * 2**20  # a file is in memory twice more while it is written
+RETRY_SECONDS = (1, 2, 4, 8, 15, 30)
+_RECEIPT_POLL_SECONDS = 0.1
+
+
+class Saver:
+    """Training pauses only for a copy of the tensors, and for the previous save if that is not done.
+
+    Files hold whole tensors, so that any number of workers can load them. Of a sharded model each rank
+    gathers and writes some, and leaves a receipt for the leader to seal the checkpoint with.
+
+    Its thread computes with NumPy alone. torch would give it a team of OpenMP threads, and with more of those
+    than cores, training's own sleep between all operations.
+    """
+
+    def __init__(self, plan: Plan, rank: int, writers: int) -> None:
+        self._plan = plan
+        self._rank, self._writers = rank, writers
+        self._thread = ThreadPoolExecutor(1, "saver")
+        self._copies: dict[tuple[str, str], Tensor] = {}
+        self._pending: Future[None] | None = None
+
+    def reserve(self, parts: Parts) -> None:
+        """Takes the memory for the copies now, beside the first steps. New memory is slow to write to, and
+        a job that lacks it should not find out when it is evicted."""
+        taken = [0] * self._writers
+        own = {}
+        for part, tensors in parts.items():
+            for name, tensor in tensors.items():
+                writer = taken.index(min(taken)) if is_sharded(tensor) else 0
+                taken[writer] += tensor.numel()
+                if writer == self._rank:
+                    own[part, name] = tensor.shape, tensor.dtype
+        self._pending = self._thread.submit(
+            self._copies.update,
+            ((key, _touched(torch.empty(shape, dtype=dtype))) for key, (shape, dtype) in own.items()),
+        )
+
+    def start(self, checkpoint: Checkpoint, parts: Parts, when_whole: Callable[[], None]) -> None:
+        if self._rank >= self._writers:
+            return
+        self.wait()
+        copies: Parts = {part: {} for part in parts}
+        for part, tensors in parts.items():
+            for name, tensor in tensors.items():
+                gathered = whole(tensor.detach())
+                if (part, name) in self._copies:
+                    copies[part][name] = self._copies[part, name].copy_(gathered)
+        self._pending = self._thread.submit(self._save, checkpoint, copies, when_whole)
+
+    def wait(self) -> None:
+        pending, self._pending = self._pending, None
+        if pending:
+            pending.result()
+
+    def raise_if_failed(self) -> None:
+        if self._pending and self._pending.done():
+            self.wait()
+
+    def _save(self, checkpoint: Checkpoint, parts: Parts, when_whole: Callable[[], None]) -> None:
+        if not all(np.isfinite(tensor.numpy()).all() for tensor in parts["model"].values()):
+            raise loss_not_finite(checkpoint.step)
+        plan, checkpoints = self._plan, self._plan.checkpoints
+        self._write_patiently(checkpoints.place / checkpoint.name, checkpoint, parts)
+        if self._rank == 0:
+            with storage_errors():
+                # A successor may have begun from any of the older ones.
+                if RunFolder(plan.run_folder).attempts.last_number() <= plan.attempt:
+                    checkpoints.prune(checkpoint, plan.spec.checkpoint.keep)
+                when_whole()
+
+    def _write_patiently(self, folder: Place, checkpoint: Checkpoint, parts: Parts) -> None:
+        for delay in (*RETRY_SECONDS, None):
+            try:
+                self._write(folder, checkpoint, parts)
+                return
+            except OSError as error:
+                failure = storage_error(error)
+                if delay is None or failure.reason not in RETRYABLE:
+                    discard(folder)
+                    raise failure from error
+                log.warning("%s Saving again in %d s.", failure.message, delay)
+                time.sleep(delay)
+
+    def _write(self, folder: Place, checkpoint: Checkpoint, parts: Parts) -> None:
+        files = write_files(folder, self._shards(parts))
+        if self._rank > 0:
+            write_record(
+                folder / f"rank-{self._rank}.json", Manifest(fingerprint=checkpoint.fingerprint, files=files)
+            )
+            return
+        for rank in range(1, self._writers):
+            while (receipt := read_record(folder / f"rank-{rank}.json", Manifest)) is None:
+                time.sleep(_RECEIPT_POLL_SECONDS)
+            files |= receipt.files
+        seal(folder, checkpoint.replace(files=files))
+
+    def _shards(self, parts: Parts) -> Iterator[tuple[str, bytes]]:
+        for part, tensors in parts.items():
+            shards: list[dict[str, Tensor]] = []
+            size = 0
+            for name, tensor in tensors.items():
+                if not shards or size + tensor.nbytes > SHARD_BYTES:
+                    shards.append({})
+                    size = 0
+                shards[-1][name] = tensor
+                size += tensor.nbytes
+            for turn, shard in enumerate(shards):
+                yield (
+                    f"{part}-{turn * self._writers + self._rank:05d}.safetensors",
+                    safetensors.torch.save(shard),
+                )
+
+
+def _touched(tensor: Tensor) -> Tensor:
+    tensor.numpy().fill(0)
+    return tensor
+
+
+def loss_not_finite(step: int) -> JobError:
+    return JobError(
+        Reason.LOSS_NOT_FINITE,
+        f"The loss or the weights stopped being finite by step {step}."
+        " Lower spec.training.learningRate, or set spec.training.precision to fp32.",
+    )
+
+
+def restore(folder: Place, checkpoint: Checkpoint, parts: Parts, verify: bool = False) -> None:
+    """Fills the given tensors in place, from however many files each part was written to."""
+    for part, tensors in parts.items():
+        missing = set(tensors)
+        for file in (file for file in checkpoint.files if file.startswith(f"{part}-")):
+            with (folder / file).on_disk() as path:
+                if verify and place_at(path).sha256() != checkpoint.files[file].sha256:
+                    raise OSError(f"{folder / file} has the wrong checksum")
+                for name, saved in safetensors.torch.load_file(path).items():
+                    if name in missing:
+                        fill(tensors[name], saved)
+                        missing.remove(name)
+        if missing:
+            raise JobError(
+                Reason.RUN_FOLDER_CONFLICT,
+                f"{folder} has no {min(missing)}, which the model needs. Use the run's own image.",
+            )

@@ -1,0 +1,73 @@
+"""The processes that train together."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from finetune_runtime.data.sampler import Indices
+
+_TEXT_BYTES = 300
+
+
+@dataclass
+class Group:
+    rank: int
+    size: int
+    device: torch.device
+    meetings: int = 0
+    """Collectives entered so far."""
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def share_of(self, rows: Indices, rank: int) -> Indices:
+        """A rank's rows. There may be none, and it then takes part with a gradient of zero."""
+        return rows[rank :: self.size]
+
+    def add_up(self, tensor: Tensor) -> None:
+        if self.size > 1:
+            self.meetings += 1
+            dist.all_reduce(tensor)
+
+    def start_adding_up(self, tensor: Tensor) -> Any:
+        """Returns something to `wait()` on."""
+        self.meetings += 1
+        return dist.all_reduce(tensor, async_op=True)
+
+    def follow_leader(self, tensor: Tensor) -> None:
+        if self.size > 1:
+            self.meetings += 1
+            dist.broadcast(tensor, src=0)
+
+    def anyone(self, *flags: bool) -> list[bool]:
+        """Which flags any rank has raised. They travel between CPUs, so no GPU is waited for."""
+        counts = torch.tensor(flags, dtype=torch.int32)
+        self.add_up(counts)
+        return [count > 0 for count in counts.tolist()]
+
+    def gather(self, *numbers: float) -> Tensor:
+        """A row for each rank."""
+        return self.gather_rows([torch.tensor([numbers], dtype=torch.float64)])
+
+    def first_text(self, text: str | None) -> str | None:
+        """That of the first rank which has any."""
+        own = (text or "").encode(errors="replace")[:_TEXT_BYTES].ljust(_TEXT_BYTES, b"\0")
+        texts = (bytes(row).rstrip(b"\0") for row in self.gather(*own).long().tolist())
+        return next((found.decode(errors="ignore") for found in texts if found), None)
+
+    def gather_rows(self, pieces: list[Tensor]) -> Tensor:
+        """Every rank's rows, on every rank. A rank may have none."""
+        own = torch.cat(pieces).double() if pieces else torch.zeros(0, 0, dtype=torch.float64)
+        shapes = torch.zeros(self.size, 2, dtype=torch.int64)
+        shapes[self.rank] = torch.tensor(own.shape)
+        self.add_up(shapes)
+        rows = torch.zeros(int(shapes[:, 0].sum()), int(shapes[:, 1].max()), dtype=torch.float64)
+        if pieces:
+            start = int(shapes[: self.rank, 0].sum())
+            rows[start : start + len(own)] = own
+        self.add_up(rows)
+        return rows

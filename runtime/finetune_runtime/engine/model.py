@@ -1,0 +1,113 @@
+"""Makes a job's model: to train on a device, or whole on the CPU to be exported."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from finetune_runtime.engine.distributed import Group
+from finetune_runtime.engine.events import Plan
+from finetune_runtime.engine.fsdp import shard
+from finetune_runtime.engine.paths.working_copy import only_multiplied
+from finetune_runtime.models.files import ModelFiles
+from finetune_runtime.models.loader import Loaded, ModelSource
+from finetune_runtime.models.lora import add_adapters
+from finetune_runtime.run_folder.dataset import PROCESSOR_FOLDER
+from finetune_runtime.storage import place_at
+from finetune_runtime.tasks import TASKS, Task
+
+
+def task_of(plan: Plan, rows_folder: Path) -> Task:
+    kind, dataset = TASKS[plan.spec.task], plan.encoded.dataset
+    files = ModelFiles(
+        "The run's tokenizer", "", plan.model.scratch, place_at(rows_folder / PROCESSOR_FOLDER)
+    )
+    processor = kind.load_processor(ModelSource(files, None, plan.spec.model.trust_remote_code))
+    return kind(plan.spec, processor, dataset.max_length or 0, list(dataset.labels or ()))
+
+
+def model_to_train(plan: Plan, task: Task, group: Group, dtype: torch.dtype, sharded: bool) -> Any:
+    loaded = _load(plan, task)
+    model = loaded.model
+    if plan.spec.quantized:
+        from finetune_runtime.models.quantization import quantize
+
+        quantize(loaded, group.device, dtype)
+    _adapt(loaded, task)
+    model.config.get_text_config().use_cache = False
+    if plan.spec.training.gradient_checkpointing:
+        model.gradient_checkpointing_enable({"use_reentrant": False})
+    if sharded:
+        shard(model, group)
+        return model
+
+    rounded = only_multiplied(model)
+    for tensor in _floats(model):
+        # The arithmetic has no more bits.
+        stays_small = not tensor.requires_grad and (tensor.dtype == dtype or tensor in rounded)
+        # A private copy: weights mapped from their file are not aligned, and sums then round differently.
+        tensor.data = tensor.data.to(
+            group.device,
+            dtype if stays_small else torch.float32,
+            copy=True,
+            memory_format=torch.contiguous_format,
+        )
+        if tensor.requires_grad:
+            group.follow_leader(tensor.data)
+    return model.to(group.device)
+
+
+@torch.no_grad()
+def model_to_export(plan: Plan, task: Task, device: torch.device, dtype: torch.dtype) -> tuple[Any, Any]:
+    """The untrained model in fp32, and PEFT's wrapper of it if there is one.
+
+    Its weights are mapped from disk, since a model that was sharded or quantized need not fit the pod's
+    memory. A merge in bf16 would round much of an adapter away.
+    """
+    loaded = _load(plan, task)
+    for tensor in _floats(loaded.model):
+        with tempfile.NamedTemporaryFile(dir=plan.model.scratch) as file:
+            file.write(tensor.detach().float().contiguous().numpy().data)
+            file.flush()
+            on_disk = torch.from_file(file.name, shared=True, size=tensor.numel(), dtype=torch.float32)
+        tensor.data = on_disk.view(tensor.shape)
+    if plan.spec.quantized:
+        from finetune_runtime.models.quantization import round_to_four_bits
+
+        round_to_four_bits(loaded, device, dtype)
+    return loaded.model, _adapt(loaded, task)
+
+
+def trainable(model: nn.Module) -> dict[str, Tensor]:
+    """All that a checkpoint holds of the model. The rest comes from the pinned pretrained files."""
+    return {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+
+
+def set_training(model: nn.Module) -> None:
+    """Batch normalisation keeps its pretrained statistics: a worker's own would depend on its share."""
+    model.train()
+    for layer in model.modules():
+        if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+            layer.eval()
+
+
+def _load(plan: Plan, task: Task) -> Loaded:
+    torch.manual_seed(plan.spec.training.seed)
+    return task.load_model(
+        ModelSource(plan.model, plan.encoded.dataset.revision, plan.spec.model.trust_remote_code)
+    )
+
+
+def _adapt(loaded: Loaded, task: Task) -> Any:
+    lora = task.spec.model.lora
+    return lora and add_adapters(loaded, lora, task.peft_type, trains_head=bool(task.labels))
+
+
+def _floats(model: nn.Module) -> list[Tensor]:
+    return [
+        tensor
+        for tensor in (*model.parameters(), *model.buffers())
+        if tensor.is_floating_point() and tensor.numel()
+    ]

@@ -1,0 +1,1 @@
+"""Chooses the fast path that trains, by checking and timing each on the job's own rows."""

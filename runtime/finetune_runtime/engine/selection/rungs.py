@@ -1,0 +1,91 @@
+"""What each fast path needs, and how those that passed are put together."""
+
+from functools import cached_property
+
+import torch
+
+from finetune_runtime.engine.grad_sync import ReplicatedGradients
+from finetune_runtime.engine.paths.compiled import CompiledPath
+from finetune_runtime.engine.paths.cuda_graphs import GraphPath
+from finetune_runtime.engine.paths.plain import Path
+from finetune_runtime.engine.paths.sketch import Sketcher
+from finetune_runtime.engine.paths.unpadded import UnpaddedPath, why_unsupported
+from finetune_runtime.engine.paths.working_copy import WorkingCopy
+from finetune_runtime.engine.step import Learner
+from finetune_runtime.run_folder.execution import COMPILED, GRAPHS, UNPADDED
+
+SECONDS_WORTH_COMPILING = 300
+"""Of training that is left. Compiling takes up to a minute, and is expected to save a fifth."""
+_SECONDS_OF_LAUNCHES = 0.5  # no model's pass takes Python this long, so a longer one waits for the GPU
+
+
+def why_not_on(device: torch.device, rung: str) -> str | None:
+    if rung != UNPADDED and device.type != "cuda":
+        return "CUDA graphs and compiled layers are for GPUs."
+    if rung == COMPILED and torch.cuda.get_device_capability(device) < (8, 0):
+        return "Compiled layers need an Ampere GPU or a newer one."
+    return None
+
+
+class Rungs:
+    """Builds each part when it is first needed."""
+
+    def __init__(self, learner: Learner, longest: int) -> None:
+        self._learner, self._longest = learner, longest
+
+    def obstacle(self, rung: str, pass_seconds: float, seconds_left: float) -> str | None:
+        """Why the rung is not even tried. The times are those of the best path so far."""
+        learner, training = self._learner, self._learner.task.spec.training
+        if training.optimize == "none":
+            return "spec.training.optimize is none."
+        if learner.sharded:
+            return "A sharded job keeps to the plain path."
+        if unfit := why_unsupported(learner.model, learner.task) or why_not_on(learner.device, rung):
+            return unfit
+        if rung == GRAPHS and training.gradient_checkpointing:
+            return "CUDA graphs cannot restore the random state, as gradientCheckpointing must."
+        if rung == GRAPHS and self._rotations_follow_length():
+            return "The model's rotary embeddings read the rows' length back, which a CUDA graph cannot."
+        if rung == GRAPHS and pass_seconds > _SECONDS_OF_LAUNCHES:
+            return "A pass is so long that CUDA graphs would save nothing."
+        if rung == COMPILED and seconds_left < SECONDS_WORTH_COMPILING:
+            return "Too little training is left to repay compiling."
+        return None
+
+    def path_of(self, rungs: list[str]) -> Path:
+        """Graphs start empty each time, and so hold no memory."""
+        if not rungs:
+            return self._learner.plain
+        path = self._compiled if COMPILED in rungs else self.unpadded
+        path.refresh()
+        return GraphPath(path, self._gradients, self.sketcher) if GRAPHS in rungs else path
+
+    def forget(self) -> None:
+        """Frees the weights' working copy."""
+        for part in ("_weights", "unpadded", "_compiled"):
+            vars(self).pop(part, None)
+
+    @cached_property
+    def sketcher(self) -> Sketcher:
+        return Sketcher(self._learner.weights, self._gradients, self._learner.dtype)
+
+    @cached_property
+    def unpadded(self) -> UnpaddedPath:
+        return UnpaddedPath(self._weights, self._learner.task, self._longest)
+
+    @cached_property
+    def _compiled(self) -> CompiledPath:
+        return CompiledPath(self._weights, self._learner.task, self._longest)
+
+    @cached_property
+    def _weights(self) -> WorkingCopy:
+        return WorkingCopy(self._learner.model, self._gradients, self._learner.dtype)
+
+    @property
+    def _gradients(self) -> ReplicatedGradients:
+        assert isinstance(self._learner.gradients, ReplicatedGradients)
+        return self._learner.gradients
+
+    def _rotations_follow_length(self) -> bool:
+        kinds = str(getattr(self._learner.model.config, "rope_parameters", ""))
+        return "dynamic" in kinds or "longrope" in kinds

@@ -1,0 +1,172 @@
+"""A model with its optimizer: computes a batch's gradient, and scores rows."""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from math import ceil
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from finetune_api.reasons import JobError, Reason
+from finetune_runtime.data.dataset import Split
+from finetune_runtime.data.sampler import Chance, Indices, pieces_within
+from finetune_runtime.engine.devices import choose_dtype, seed_dropout
+from finetune_runtime.engine.distributed import Group
+from finetune_runtime.engine.events import Plan
+from finetune_runtime.engine.model import model_to_train, set_training, trainable
+from finetune_runtime.engine.optimizer import Optimizer
+from finetune_runtime.engine.paths.plain import Path, PlainPath
+from finetune_runtime.engine.paths.sketch import WrongResult
+from finetune_runtime.tasks import Task
+from finetune_runtime.tasks.base import Batch
+
+log = logging.getLogger(__name__)
+
+CPU_TOKENS = 2048
+"""What a CPU takes at a time. Unlike a GPU it does not say when it is full, and more is no faster."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """What went wrong in a pass. The exception itself would keep the pass's tensors alive."""
+
+    out_of_memory: bool = False
+    error: str | None = None
+    unexpected: bool = False
+    """Whether that is an exception, rather than a wrong result."""
+
+    def __bool__(self) -> bool:
+        return self.out_of_memory or bool(self.error)
+
+
+def fault_of(work: Callable[[], object]) -> Fault:
+    try:
+        work()
+    except torch.OutOfMemoryError:
+        return Fault(out_of_memory=True)
+    except WrongResult as wrong:
+        return Fault(error=str(wrong))
+    except Exception as error:
+        log.debug("A fast path failed.", exc_info=True)
+        return Fault(
+            error=f"{type(error).__name__}: {str(error).strip().partition('\n')[0]}", unexpected=True
+        )
+    return Fault()
+
+
+class Learner:
+    def __init__(self, plan: Plan, task: Task, group: Group, total_steps: int) -> None:
+        training = plan.spec.training
+        self.task, self.device = task, group.device
+        self._group, self._seed = group, training.seed
+        self.dtype = choose_dtype(training.precision, group.device)
+        self.sharded = training.sharded and group.size > 1
+        share = ceil(training.batch_size / group.size)
+        self.micro_batch_size = min(training.micro_batch_size or share, share)
+        self.was_split = False
+        self._max_tokens = (
+            CPU_TOKENS if group.device.type == "cpu" and not training.micro_batch_size else None
+        )
+        torch.backends.cuda.enable_cudnn_sdp(False)  # it takes up to a second to plan for each new shape
+
+        self.model = model_to_train(plan, task, group, self.dtype, self.sharded)
+        set_training(self.model)
+        self.weights = trainable(self.model)
+        self.optimizer = Optimizer(self.weights, plan.spec, total_steps, group, self.dtype)
+        self.gradients = self.optimizer.gradients
+        self.plain = PlainPath(self.model, task, self.gradients, self.dtype)
+        self.path: Path = self.plain
+
+    def collate(self, split: Split, rows: Indices, epoch: int | None) -> Batch:
+        return self.task.collate(split.take(rows), Chance(self._seed, epoch, rows))
+
+    def micro_batches(self, split: Split, batch: Indices, epoch: int) -> list[Batch]:
+        """This rank's, each with the weight of its loss."""
+        weight = 1 / int(split.targets[batch].sum())
+        return [
+            piece | {"weight": torch.tensor(weight * bool(len(rows)))}
+            for piece, rows in self._pieces(split, batch, epoch)
+        ]
+
+    def backward(self, pieces: list[Batch], step: int) -> Fault:
+        """Computes this rank's part of the gradient and sends it, whatever went wrong. `gradients.wait()`
+        must follow."""
+        fault = self._guarded(lambda: self._backward(pieces, step))
+        self.gradients.send_rest()
+        return fault
+
+    def update(self, step: int) -> Tensor:
+        return self.optimizer.update(step, self.path.update)
+
+    def score(self, split: Split, batch: Indices) -> tuple[list[tuple[Tensor, Indices]], Fault]:
+        """The task's scores for this rank's rows: pieces that are still on the device, with their rows."""
+        path, pieces = self.path, list(self._pieces(split, batch, None))
+        scored: list[tuple[Tensor, Indices]] = []
+        if path.model.training:
+            path.model.eval()
+        fault = self._guarded(
+            lambda: scored.extend((path.score(path.lay_out(piece)), rows) for piece, rows in pieces)
+        )
+        return [(scores, rows) for scores, rows in scored if len(rows)], fault
+
+    def split_further(self) -> None:
+        if self.micro_batch_size == 1:
+            raise out_of_gpu_memory("A single row does not fit in the GPU's memory.")
+        self.micro_batch_size, self.was_split = ceil(self.micro_batch_size / 2), True
+        torch.cuda.empty_cache()
+        if self._group.leads:
+            log.warning(
+                "Out of GPU memory: now %d rows at a time. The batch is the same.", self.micro_batch_size
+            )
+
+    def cut(self, split: Split, batch: Indices, rank: int) -> list[Indices]:
+        share = self._group.share_of(batch, rank)
+        return pieces_within(share, split.sizes, self.micro_batch_size, self._max_tokens)
+
+    def _backward(self, pieces: list[Batch], step: int) -> None:
+        path = self.path
+        if not path.model.training:
+            set_training(path.model)
+        batches = [path.lay_out(piece) for piece in pieces]
+        for number, batch in enumerate(batches):
+            path.prepare(batch, number == 0)
+        seed = np.random.SeedSequence([self._seed, step, self._group.rank]).generate_state(1)[0]
+        seed_dropout(int(seed), self.device)
+        for number, batch in enumerate(batches):
+            path.backward(batch, number == 0, number == len(batches) - 1)
+        if not batches:
+            self.gradients.clear()
+
+    def _guarded(self, work: Callable[[], None]) -> Fault:
+        """There is nothing to step down to from the plain path, so its errors end the attempt."""
+        if self.path is not self.plain:
+            return fault_of(work)
+        try:
+            work()
+        except torch.OutOfMemoryError:
+            if not self.sharded:
+                return Fault(out_of_memory=True)
+            # The other ranks are waiting within a layer.
+            problem = f"{self.micro_batch_size} rows at a time do not fit in the GPU's memory."
+            remedy = "Sharded, a job cannot lower spec.training.microBatchSize by itself."
+            raise out_of_gpu_memory(f"{problem} {remedy}") from None
+        return Fault()
+
+    def _pieces(self, split: Split, batch: Indices, epoch: int | None) -> Iterator[tuple[Batch, Indices]]:
+        """This rank's micro-batches with their rows. Sharded ranks must all run equally many, so some may
+        run one that has no rows to count for."""
+        group, own = self._group, self.cut(split, batch, self._group.rank)
+        turns = max(len(self.cut(split, batch, r)) for r in range(group.size)) if self.sharded else len(own)
+        for turn in range(turns):
+            rows = own[turn] if turn < len(own) else batch[-1:]
+            yield self.collate(split, rows, epoch), rows if turn < len(own) else rows[:0]
+
+
+def out_of_gpu_memory(problem: str) -> JobError:
+    return JobError(
+        Reason.OUT_OF_GPU_MEMORY,
+        f"{problem} Choose a larger accelerator, or set spec.model.lora, or gradientCheckpointing, sharded or"
+        " a lower maxLength in spec.training.",
+    )

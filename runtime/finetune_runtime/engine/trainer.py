@@ -1,0 +1,286 @@
+"""The loop: step, validate, save, and in the end export the best model."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from contextlib import closing
+
+import numpy as np
+import torch
+
+from finetune_api.base import now
+from finetune_api.reasons import Reason
+from finetune_api.status import Execution, Progress, SavedCheckpoint
+from finetune_runtime.data.dataset import Split
+from finetune_runtime.data.sampler import Indices, Order, pieces_within
+from finetune_runtime.engine import findings
+from finetune_runtime.engine.checkpointer import Parts, Saver, loss_not_finite, restore
+from finetune_runtime.engine.dataloader import StepLoader
+from finetune_runtime.engine.distributed import Group
+from finetune_runtime.engine.events import Advanced, Chosen, Measured, Notify, Plan, Saved, Trained
+from finetune_runtime.engine.export import export
+from finetune_runtime.engine.losses import Losses
+from finetune_runtime.engine.metrics import History
+from finetune_runtime.engine.model import task_of
+from finetune_runtime.engine.network import NetworkMeter
+from finetune_runtime.engine.selection.ladder import Ladder
+from finetune_runtime.engine.step import Fault, Learner
+from finetune_runtime.run_folder.checkpoints import Best, Checkpoint, Validation, checkpoint_name
+from finetune_runtime.run_folder.findings import Findings
+from finetune_runtime.run_folder.metrics import curve_of
+from finetune_runtime.storage.copies import fetch
+from finetune_runtime.storage.errors import storage_errors
+from finetune_runtime.tasks.base import Batch
+from finetune_runtime.tasks.common.classifier import Classifier
+
+log = logging.getLogger(__name__)
+
+REPORT_SECONDS = 0.5
+LOSS_WINDOW = 20
+
+
+class Loop:
+    """Every rank runs the same loop and takes the same turns. Only the leader writes and reports."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        group: Group,
+        notify: Notify,
+        must_stop: Callable[[], bool],
+        may_go_on: Callable[[Validation], bool] = lambda _: True,
+    ) -> None:
+        self._may_go_on = may_go_on
+        self._plan, self._group, self._notify, self._must_stop = plan, group, notify, must_stop
+        self._training = plan.spec.training
+        with storage_errors():
+            rows = fetch(plan.rows_folder, plan.encoded.files, plan.model.scratch)
+            self._train_rows, self._validation_rows = Split(rows, "train"), Split(rows, "validation")
+            self._order = Order(len(self._train_rows), self._training)
+            self._total_steps = self._order.total_steps
+            self._learner = Learner(plan, task_of(plan, rows), group, self._total_steps)
+        writers = group.size if self._learner.sharded else 1
+        self._saver = Saver(plan, group.rank, writers)
+        self._losses = Losses(self._total_steps, group.device)
+        share, slow = math.ceil(self._training.batch_size / group.size), self._learner.task.collates_slowly
+        self._loader = StepLoader(self._micro_batches, self._total_steps, share, group.device, slow)
+        self._ladder = Ladder(plan, self._learner, group, self._train_rows, notify)
+        self._execution = Execution(path="")
+        self._network = NetworkMeter(group, enabled=group.size > 1 and not self._learner.sharded)
+        self._history = History(self._losses.values, self._learner.optimizer.learning_rate)
+
+        self._step = 0
+        self._validations: list[Validation] = []
+        self._best: Best | None = None
+        self._findings: Findings | None = None
+        if plan.checkpoint:
+            self._resume(plan.checkpoint)
+        self._saver.reserve(self._state(self._step))
+        self._first_step = self._saved_step = self._step
+        self._save_due = self._stopping = self._finished = False
+        self._reported_at, self._reported_stage = -math.inf, Reason.PREPARING
+
+    def run(self) -> Trained | None:
+        """Trains to the end. Returns None if it was told to stop, once that step is saved."""
+        if self._group.leads:
+            self._describe()
+        self._ladder.climb(self._order, self._step)
+        self._announce(self._ladder.execution)
+        self._started_at = self._saved_at = time.monotonic()
+        self._report(Reason.TRAINING)
+        with closing(self._loader):
+            self._train()
+        self._report(Reason.STOPPING if self._stopping else Reason.VALIDATING, force=True)
+        self._saver.wait()
+        return None if self._stopping else self._export()
+
+    def _train(self) -> None:
+        while True:
+            if self._validation_due() and not self._stopping:
+                self._validate()
+            self._finished = not self._stopping and (
+                self._step == self._total_steps or self._out_of_patience() or self._is_cut_short()
+            )
+            ending = self._stopping or self._finished
+            if self._save_due or (ending and self._step > self._saved_step):
+                self._save()
+            if ending:
+                break
+            self._take_step()
+
+    def _take_step(self) -> None:
+        learner, every = self._learner, self._plan.spec.checkpoint
+        while True:
+            self._network.mark()
+            fault = learner.backward(self._loader.take(self._step), self._step)
+            self._network.mark()
+            overdue = 0 < every.every_seconds <= time.monotonic() - self._saved_at
+            failed, self._stopping, overdue = self._group.anyone(bool(fault), self._must_stop(), overdue)
+            learner.gradients.wait()
+            self._network.mark()
+            if not failed:
+                break
+            self._recover(fault)
+        self._losses.record(learner.update(self._step))
+        self._step += 1
+        self._save_due = overdue or bool(every.every_steps and self._step % every.every_steps == 0)
+        self._saver.raise_if_failed()
+        if scaling := self._network.end_step():
+            self._announce(self._execution.replace(scaling=scaling))
+        self._report(Reason.TRAINING)
+
+    def _micro_batches(self, step: int) -> list[Batch]:
+        return self._learner.micro_batches(self._train_rows, self._order.batch(step), self._order.epoch(step))
+
+    def _recover(self, fault: Fault) -> None:
+        self._loader.close()  # the micro-batches may shrink
+        self._ladder.recover(fault)
+        self._announce(self._ladder.execution.replace(scaling=self._execution.scaling))
+
+    def _announce(self, execution: Execution) -> None:
+        earlier, self._execution = self._execution, execution
+        if self._group.leads:
+            if execution.summary != earlier.summary:
+                log.info("%s", execution.summary)
+            if execution.caution and not earlier.caution:
+                log.warning("%s", execution.caution)
+            self._notify(Chosen(execution=execution))
+
+    def _validation_due(self) -> bool:
+        done = bool(self._validations) and self._validations[-1].step == self._step
+        if self._step == self._total_steps:
+            return not (done and self._best)
+        interval = self._training.validate_every_steps or self._order.steps_per_epoch
+        return self._step > 0 and self._step % interval == 0 and not done
+
+    def _validate(self) -> None:
+        """Scores every row once. Told to stop, it gives up, and the next attempt validates this step."""
+        # Longest first: rows of like length need little padding, and memory runs out early or not at all.
+        sizes = self._validation_rows.sizes
+        scores: list[tuple[torch.Tensor, Indices]] = []
+        for batch in pieces_within(np.arange(len(sizes)), sizes, self._training.batch_size, None):
+            self._report(Reason.VALIDATING)
+            while True:
+                scored, fault = self._learner.score(self._validation_rows, batch)
+                failed, self._stopping = self._group.anyone(bool(fault), self._must_stop())
+                if self._stopping:
+                    return
+                if not failed:
+                    break
+                self._recover(fault)
+            scores += scored
+        task = self._learner.task
+        # A classifier's scores get their rows' numbers as a last column, to find its mistakes by.
+        pieces = [
+            torch.cat([found.cpu().double(), torch.tensor(rows)[:, None]], 1) if task.labels else found.cpu()
+            for found, rows in scores
+        ]
+        all_scores = self._group.gather_rows(pieces).numpy()
+        self._losses.known(wait=True)
+        metrics = task.metrics(all_scores)
+        if not math.isfinite(metrics["loss"]):
+            raise loss_not_finite(self._step)
+
+        earlier = [done for done in self._validations if done.step != self._step]
+        self._validations = [*earlier, Validation(step=self._step, metrics=metrics)]
+        if self._best is None or self._merit(metrics) > self._merit(self._best.metrics):
+            name = checkpoint_name(self._step, self._plan.attempt)
+            self._best, self._save_due = Best(step=self._step, metrics=metrics, checkpoint=name), True
+            if isinstance(task, Classifier) and self._group.leads:
+                self._findings = findings.of_classifier(task, all_scores, self._validation_rows)
+        self._save_due |= self._step == self._total_steps or self._out_of_patience()
+        if self._group.leads:
+            scored_as = ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
+            log.info("Validation at step %d: %s", self._step, scored_as)
+
+    def _out_of_patience(self) -> bool:
+        patience, best = self._training.early_stopping_patience, self._best
+        return bool(
+            patience and best and sum(done.step > best.step for done in self._validations) >= patience
+        )
+
+    def _is_cut_short(self) -> bool:
+        if not (self._plan.judged and self._validations and self._validations[-1].step == self._step):
+            return False
+        return self._group.anyone(self._group.leads and not self._may_go_on(self._validations[-1]))[0]
+
+    def _merit(self, metrics: dict[str, float]) -> tuple[float, float]:
+        chosen = self._plan.spec.best_by
+        return 0 if chosen == "loss" else metrics[chosen], -metrics["loss"]
+
+    def _save(self) -> None:
+        self._losses.known(wait=True)
+        checkpoint = Checkpoint(
+            fingerprint=self._plan.encoded.fingerprint,
+            name=checkpoint_name(self._step, self._plan.attempt),
+            step=self._step,
+            time=now(),
+            validations=self._validations,
+            best=self._best,
+            findings=self._findings,
+            loss_scaler=self._learner.optimizer.loss_scale.state(),
+        )
+        saved = Saved(checkpoint=SavedCheckpoint(step=checkpoint.step, time=checkpoint.time))
+        self._saver.start(checkpoint, self._state(checkpoint.step), lambda: self._notify(saved))
+        self._saved_step, self._saved_at, self._save_due = self._step, time.monotonic(), False
+
+    def _resume(self, checkpoint: Checkpoint) -> None:
+        with storage_errors():
+            restore(self._plan.checkpoints.place / checkpoint.name, checkpoint, self._state(checkpoint.step))
+        self._findings = checkpoint.findings
+        self._losses.resume_at(checkpoint.step)
+        self._learner.optimizer.loss_scale.load_state(checkpoint.loss_scaler)
+        self._step, self._validations, self._best = checkpoint.step, checkpoint.validations, checkpoint.best
+
+    def _state(self, step: int) -> Parts:
+        """After the last step the optimizer, two thirds of a checkpoint, is of no more use."""
+        return {
+            "model": self._learner.weights,
+            "optimizer": self._learner.optimizer.tensors() if step < self._total_steps else {},
+            "history": {"losses": self._losses.values},
+        }
+
+    def _export(self) -> Trained:
+        assert self._best, "the last step is always validated"
+        early = self._step < self._total_steps
+        if self._group.leads:
+            if self._out_of_patience() and early:
+                log.info("Stopping early: no better model since step %d.", self._best.step)
+            if self._plan.exports:
+                self._report(Reason.EXPORTING)
+                with storage_errors():
+                    export(self._plan, self._learner, self._best, self._findings, self._validation_rows)
+        return Trained(steps=self._step, stopped_early=early, best=self._best, execution=self._execution)
+
+    def _report(self, stage: Reason, force: bool = False) -> None:
+        clock = time.monotonic()
+        due = force or stage != self._reported_stage or clock - self._reported_at >= REPORT_SECONDS
+        if not (due and self._group.leads):
+            return
+        self._reported_at, self._reported_stage = clock, stage
+        known = self._losses.known(wait=force)
+        step, total, taken = self._step, self._total_steps, self._step - self._first_step
+        if points := self._history.extend(known, self._validations, self._finished):
+            self._notify(Measured(points=points, best=self._best))
+        progress = Progress(
+            step=step,
+            total_steps=total,
+            epoch=round(step / self._order.steps_per_epoch, 2),
+            loss=round(self._losses.values[:known][-LOSS_WINDOW:].mean().item(), 4) if known else None,
+            curve=curve_of(self._history.points),
+            seconds_left=round((clock - self._started_at) / taken * (total - step)) if taken else None,
+            micro_batch_size=self._learner.micro_batch_size if self._learner.was_split else None,
+            summary=f"{step}/{total}",
+        )
+        self._notify(Advanced(stage=stage, progress=progress))
+
+    def _describe(self) -> None:
+        log.info(
+            "%s of %d, on %d %s process(es) in %s.",
+            f"Resuming from step {self._step}" if self._step else "Starting at step 0",
+            self._total_steps,
+            self._group.size,
+            "GPU" if self._group.device.type == "cuda" else "CPU",
+            str(self._learner.dtype).removeprefix("torch."),
+        )

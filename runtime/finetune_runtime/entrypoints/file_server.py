@@ -1,0 +1,50 @@
+"""Serves a run folder on loopback, which only a port-forward reaches."""
+
+import hashlib
+import tempfile
+import time
+from pathlib import Path
+
+from finetune_api.protocol import FILES_PORT, UPLOADS_FOLDER
+from finetune_runtime.reporting.html.page import build_report
+from finetune_runtime.run_folder.layout import RunFolder
+from finetune_runtime.utils.http_server import Request, Route, Server
+from finetune_runtime.utils.threads import in_background
+
+IDLE_SECONDS = 120
+
+
+def serve_until_idle(folder: RunFolder) -> None:
+    server = Server("127.0.0.1", FILES_PORT, routes_for(folder))
+    in_background(server.serve_forever)
+    while server.idle_seconds() < IDLE_SECONDS:
+        time.sleep(1)
+
+
+def routes_for(folder: RunFolder) -> dict[str, Route]:
+    def list_files(request: Request) -> list[str]:
+        root = folder.place / request.name
+        return [file.address.removeprefix(f"{root}/") for file in root.files()]
+
+    def upload(request: Request) -> None:
+        """In parts, so that a dropped connection costs only one."""
+        staged = Path(tempfile.gettempdir(), hashlib.sha256(request.name.encode()).hexdigest())
+        with staged.open("r+b" if (start := int(request.query["start"])) else "wb") as file:
+            file.seek(start)
+            file.write(request.read())
+        if staged.stat().st_size == int(request.query["size"]):
+            (folder.place / UPLOADS_FOLDER / request.name).upload(staged)
+            staged.unlink()
+
+    def read_log(request: Request) -> bytes:
+        with folder.log.on_disk() as path, path.open("rb") as file:
+            file.seek(int(request.query["start"]))
+            return file.read()
+
+    return {
+        "/list": list_files,
+        "/get": lambda request: folder.place / request.name,
+        "/upload": upload,
+        "/log": read_log,
+        "/report": lambda _: build_report(folder),
+    }

@@ -1,0 +1,68 @@
+"""The entrypoint of the short-lived CPU pod that reads what the operator may not.
+
+`check` looks for sure errors in a queued job's inputs. `result` reads how a job ended. `files` serves the
+run folder to the command line.
+"""
+
+import sys
+
+from finetune_api.protocol import Outcome, Report
+from finetune_api.reasons import BAD_INPUT, JobError, Reason
+from finetune_runtime.driver.retry_policy import recorded_report
+from finetune_runtime.driver.script.source import fetch_code
+from finetune_runtime.entrypoints.file_server import serve_until_idle
+from finetune_runtime.entrypoints.pod_context import SCRATCH, Assigned
+from finetune_runtime.entrypoints.progress_reporter import Reporter
+from finetune_runtime.storage.errors import require_writable
+from finetune_runtime.utils.logs import capture_libraries
+
+
+def check(assigned: Assigned) -> Report:
+    run, custom = assigned.run, assigned.spec.custom
+    require_writable(run.folder.place)
+    if custom and custom.source:
+        fetch_code(custom, assigned.locate, SCRATCH / "code")
+    elif not custom and run.folder.owner() is None:  # otherwise the run has its rows already
+        from finetune_runtime.driver.setup import check_inputs, require_resumable
+        from finetune_runtime.prepare.inputs import Inputs
+
+        capture_libraries()
+        inputs = Inputs(assigned.spec.built_in(), assigned.locate, SCRATCH)
+        if run.resume_from:
+            require_resumable(inputs, run.resume_from)
+        else:
+            check_inputs(inputs, run.folder)
+    return Report()
+
+
+def result(assigned: Assigned) -> Report:
+    folder = assigned.run.folder
+    report = recorded_report(folder, assigned.spec.limits.retries)
+    if report.outcome:
+        return report
+    # These two end a job without leaving a record.
+    require_writable(folder.place)
+    assigned.require_own_folder()
+    message = "The Ray job ended, but the run folder holds no result. Continue with spec.resumeFrom."
+    return report.replace(outcome=Outcome(reason=Reason.RAYJOB_FAILED, message=message))
+
+
+def main() -> None:
+    assignment = Assigned.read()
+    if sys.argv[1] == "files":
+        serve_until_idle(assignment.run.folder)
+        return
+    try:
+        report = {"check": check, "result": result}[sys.argv[1]](assignment)
+    except JobError as error:
+        if error.reason not in BAD_INPUT:
+            raise
+        report = Report(outcome=Outcome(reason=error.reason, message=error.message))
+    if report.outcome:
+        # Exit code 0 after a check means that it found nothing.
+        delivered = Reporter(assignment).deliver(report, tries=10)
+        sys.exit(0 if delivered and sys.argv[1] == "result" else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+"""Posts reports to the operator. Training never waits for it, and never fails because of it."""
+
+import logging
+import threading
+import time
+from pathlib import Path
+
+import requests
+
+from finetune_api.locations import as_locations
+from finetune_api.protocol import REPORT_TOKEN_FILE, Assignment, Report
+from finetune_runtime.utils.threads import in_background
+
+log = logging.getLogger(__name__)
+
+TIMEOUT_SECONDS = 2
+
+
+class Reporter:
+    def __init__(self, assignment: Assignment) -> None:
+        self._assignment = assignment
+        self._latest: Report | None = None
+        self._offered = threading.Event()
+        self._failing = False
+        in_background(self._keep_posting)
+
+    def offer(self, report: Report) -> None:
+        self._latest = report
+        self._offered.set()
+
+    def deliver(self, report: Report, tries: int) -> bool:
+        self._latest = report
+        for remaining in reversed(range(tries)):
+            if self._post(report):
+                return True
+            time.sleep(1 if remaining else 0)
+        return False
+
+    def _keep_posting(self) -> None:
+        # Unchanged reports are posted too: an operator that has restarted knows none.
+        self._offered.wait()
+        while self._latest:
+            self._post(self._latest)
+            time.sleep(self._assignment.report_seconds)
+
+    def _post(self, report: Report) -> bool:
+        try:
+            with requests.Session() as session:
+                session.trust_env = False  # a proxy meant for the Hub must not see the token
+                token = Path(REPORT_TOKEN_FILE).read_text()  # the kubelet renews it
+                session.post(
+                    self._assignment.report_url,
+                    data=as_locations(report.model_dump_json(exclude_none=True)).encode(),
+                    headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
+                    timeout=TIMEOUT_SECONDS,
+                ).raise_for_status()
+            self._failing = False
+        except OSError as error:
+            if not self._failing:
+                log.warning("The operator did not take a report: %s", error)
+            self._failing = True
+        return not self._failing

@@ -1,0 +1,70 @@
+"""LoRA adapters through PEFT."""
+
+from typing import Any
+
+from torch import nn
+from transformers.pytorch_utils import Conv1D
+
+from finetune_api.reasons import JobError, Reason
+from finetune_api.spec import Lora
+from finetune_runtime.models.loader import Loaded
+
+
+def add_adapters(loaded: Loaded, lora: Lora, peft_type: str | None, trains_head: bool) -> Any:
+    """Changes the model in place, and returns PEFT's wrapper of it.
+
+    Whatever the pretrained files lack is trained whole and saved with the adapter. Left out, it would be
+    other random numbers at each load.
+    """
+    import peft  # a second that jobs without it can spare
+
+    model = loaded.model
+    body = set(model.base_model.parameters())
+    whole = {
+        name.rpartition(".")[0]
+        for name, parameter in model.named_parameters()
+        if name in loaded.new or (trains_head and parameter not in body)
+    }
+    config = peft.LoraConfig(
+        r=lora.rank,
+        lora_alpha=lora.alpha or 2 * lora.rank,
+        lora_dropout=lora.dropout,
+        target_modules=targets_of(loaded, lora),
+        modules_to_save=sorted(name for name in whole if name.rpartition(".")[0] not in whole) or None,
+        task_type=peft_type,
+    )
+    return peft.get_peft_model(model, config)
+
+
+def merged(adapted: Any) -> Any:
+    model = adapted.merge_and_unload()
+    head = model.get_output_embeddings()
+    # PEFT unties a head that was trained whole, but not its bias, which the file would then lack.
+    if getattr(head, "bias", None) is not None and not getattr(model.config, "tie_word_embeddings", True):
+        head.bias = nn.Parameter(head.bias.detach().clone())
+    return model
+
+
+def pretrained_layers(loaded: Loaded, *kinds: type[nn.Module]) -> dict[str, nn.Module]:
+    """Those below the head."""
+    body = set(loaded.model.base_model.modules())
+    return {
+        name: layer
+        for name, layer in loaded.model.named_modules()
+        if isinstance(layer, kinds) and layer in body and f"{name}.weight" not in loaded.new
+    }
+
+
+def targets_of(loaded: Loaded, lora: Lora) -> list[str]:
+    linear = list(pretrained_layers(loaded, nn.Linear, Conv1D))
+    convolutions = [name for name, layer in pretrained_layers(loaded, nn.Conv2d).items() if layer.groups == 1]
+    layers = linear + convolutions
+    if not lora.target_modules:
+        return linear or convolutions
+    for wanted in lora.target_modules:  # PEFT passes over a misspelt one, as long as another matches
+        if not any(f".{name}".endswith(f".{wanted}") for name in layers):
+            known = ", ".join(sorted({name.rpartition(".")[2] for name in layers}))
+            problem = f"no layer that can be adapted is named {wanted!r}. There are: {known}."
+            raise JobError(Reason.INVALID_SPEC, f"spec.model.lora.targetModules: {problem}")
+    endings = tuple(f".{wanted}" for wanted in lora.target_modules)
+    return [name for name in layers if f".{name}".endswith(endings)]

@@ -1,0 +1,98 @@
+"""The model card, and the upload to the Hugging Face Hub."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx2
+from huggingface_hub import HfApi, ModelCardData, get_token
+from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled, RepositoryNotFoundError
+
+from finetune_api.reasons import JobError, Reason
+from finetune_api.spec import BuiltInSpec, Publish
+from finetune_runtime.models.files import ModelFiles
+
+_PASSING_STATUSES = (408, 429)
+
+
+def model_card(
+    spec: BuiltInSpec, base: ModelFiles, pipeline: str, metrics: dict[str, float], steps: int
+) -> str:
+    """It names no data file and no folder: the card may become public."""
+    on_hub = base.folder is None and not spec.model.from_scratch
+    is_adapter = spec.model.lora and not spec.model.lora.merge
+    header = ModelCardData(
+        base_model=base.name if on_hub else None,
+        library_name="peft" if is_adapter else "transformers",
+        pipeline_tag=pipeline,
+        tags=["finetune-operator"],
+    )
+    start = f"`{base.name}`" if on_hub else "random weights" if spec.model.from_scratch else "a private model"
+    settings = spec.training.to_json() | {"learningRate": spec.learning_rate}
+    settings |= {
+        f"lora.{key}": value for key, value in (spec.model.lora.to_json() if spec.model.lora else {}).items()
+    }
+    lines = [
+        f"---\n{header.to_yaml()}\n---\n",
+        f"Trained for `{spec.task}` from {start}, for {steps:,} steps.\n",
+        "| Validation | |\n|---|---|",
+        *(f"| {name} | {value:.4f} |" for name, value in metrics.items()),
+        "\n| Setting | |\n|---|---|",
+        *(f"| {name} | {value} |" for name, value in settings.items()),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def require_publishable(publish: Publish) -> None:
+    """Finds what would stop the upload before the training does, and makes nothing."""
+    if not get_token():
+        raise _refused("there is no HF_TOKEN. Give the job one that may write.")
+    with _explained(publish):
+        account = HfApi().whoami()
+        owners = [account["name"], *(organization["name"] for organization in account.get("orgs", []))]
+        if account.get("auth", {}).get("accessToken", {}).get("role") == "read":
+            raise _refused("HF_TOKEN may only read. Give the job one that may write.")
+        try:
+            _require_visibility(publish)
+        except RepositoryNotFoundError:
+            if publish.repo.partition("/")[0].casefold() not in map(str.casefold, owners):
+                raise _refused(f"HF_TOKEN can make repositories only for {', '.join(owners)}.") from None
+
+
+def upload(publish: Publish, folder: Path) -> None:
+    with _explained(publish):
+        HfApi().create_repo(publish.repo, private=publish.private, exist_ok=True)
+        _require_visibility(publish)  # one that exists stays as it is
+        HfApi().upload_folder(
+            repo_id=publish.repo,
+            folder_path=folder,
+            commit_message="Upload the fine-tuned model",
+            # An earlier model's files would be loaded instead of these.
+            delete_patterns=["model*.safetensors*", "adapter_*", "config.json"],
+        )
+
+
+def _require_visibility(publish: Publish) -> None:
+    if not HfApi().model_info(publish.repo).private and publish.private:
+        raise _refused(
+            f"{publish.repo} is public. Name another repository, or set spec.publish.private to false."
+        )
+
+
+def _refused(problem: str) -> JobError:
+    return JobError(Reason.PUBLISH_REFUSED, f"spec.publish: {problem}")
+
+
+@contextmanager
+def _explained(publish: Publish) -> Iterator[None]:
+    try:
+        yield
+    except (httpx2.HTTPError, OfflineModeIsEnabled) as error:
+        status = error.response.status_code if isinstance(error, HfHubHTTPError) else 500
+        if status < 500 and status not in _PASSING_STATUSES:
+            raise _refused(
+                f"the Hub answers {status} for {publish.repo}. Check that HF_TOKEN may write to it."
+            ) from error
+        raise JobError(
+            Reason.HUB_UNREACHABLE, f"spec.publish: the Hugging Face Hub cannot be reached: {error}"
+        ) from error

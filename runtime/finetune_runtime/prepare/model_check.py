@@ -1,0 +1,72 @@
+"""Whether the model can do the job, as far as that shows without its weights."""
+
+from typing import Any
+
+import torch
+import transformers
+
+from finetune_api.reasons import JobError, Reason
+from finetune_runtime.models.loader import ModelSource
+from finetune_runtime.models.lora import targets_of
+from finetune_runtime.prepare.inputs import Inputs
+from finetune_runtime.tasks import TASKS, Task
+
+_NO_LIMIT = 10**9
+
+
+def pinned_model(inputs: Inputs, revision: str | None) -> ModelSource:
+    model = inputs.spec.model
+    return ModelSource(inputs.model, revision or model.revision, model.trust_remote_code).pinned()
+
+
+def task_for(inputs: Inputs, model: ModelSource, labels: list[str]) -> Task:
+    spec, config = inputs.spec, model.config()
+    kind = TASKS[spec.task]
+    if not kind.supports(config):
+        raise model.files.unusable(
+            f"is a {config.model_type} model, which cannot do {spec.task}. Choose another."
+        )
+    if getattr(config, "quantization_config", None):
+        remedy = "Name the model that it was made from; spec.model.lora.quantize holds that in 4 bits."
+        raise model.files.unusable(f"is quantized, and cannot be trained. {remedy}")
+    other = inputs.tokenizer and ModelSource(inputs.tokenizer, None, model.trust_remote_code)
+    processor = kind.load_processor(other or model)
+    if kind.default_max_length is None:
+        return kind(spec, processor, _NO_LIMIT, labels)
+
+    config = config.get_text_config()
+    adapts = any(each.model.lora for each in (spec, *(trial for _, trial in spec.trials())))
+    if adapts and other and len(processor) > config.vocab_size:
+        raise other.files.unusable(
+            "has more tokens than the model, and LoRA trains no embedding. Leave one out."
+        )
+    limit, wanted = _length_limit(config, processor), spec.training.max_length
+    if wanted and wanted > limit:
+        problem = f"is {wanted}, but the model takes at most {limit}."
+        raise JobError(Reason.INVALID_SPEC, f"spec.training.maxLength: {problem}")
+    max_length = wanted or min(limit, kind.default_max_length)
+    if labels:  # so that the export cuts texts as training did
+        processor.model_max_length = max_length
+    return kind(spec, processor, max_length, labels)
+
+
+def require_trainable(task: Task, source: ModelSource) -> None:
+    """In a sweep, with each trial's settings."""
+    specs = [trial for _, trial in task.spec.trials()] or [task.spec]
+    loras = {str(lora.target_modules): lora for spec in specs if (lora := spec.model.lora)}.values()
+    checkpointing = task.spec.training.gradient_checkpointing
+    if not (checkpointing or any(lora.target_modules for lora in loras)):
+        return
+    with torch.device("meta"):
+        outline = source.random_weights(getattr(transformers, task.auto_class))
+    outline.new.clear()
+    for lora in loras:
+        targets_of(outline, lora)
+    if checkpointing and not outline.model.supports_gradient_checkpointing:
+        problem = f"a {outline.model.config.model_type} model cannot do it. Set microBatchSize instead."
+        raise JobError(Reason.INVALID_SPEC, f"spec.training.gradientCheckpointing: {problem}")
+
+
+def _length_limit(config: Any, tokenizer: Any) -> int:
+    positions: int = getattr(config, "max_position_embeddings", None) or 0
+    return int(min(tokenizer.model_max_length, positions if positions > 0 else _NO_LIMIT))

@@ -1,0 +1,72 @@
+"""Encodes spooled rows, in this process or spread over a Ray cluster, to the same result."""
+
+import logging
+import socket
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from finetune_api.reasons import JobError, Reason
+from finetune_runtime.data.labels import Classes
+from finetune_runtime.data.shards import read_batches
+from finetune_runtime.tasks import Task
+
+log = logging.getLogger(__name__)
+
+SHARDS_WORTH_SPREADING = 12  # fewer are encoded before Ray Data's workers have loaded the tokenizer
+
+
+@dataclass(frozen=True)
+class Encoder:
+    task: Task
+    classes: Classes | None
+
+    def encode_all(self, shards: list[Path], spread: bool) -> Iterator[pa.RecordBatch]:
+        if spread and len(shards) >= SHARDS_WORTH_SPREADING:
+            return self._spread(shards)
+        return (self._encode(rows) for shard in shards for rows in read_batches(shard))
+
+    def _encode(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        columns = self.task.encode(rows)
+        columns |= {name: pa.array(columns[name], pa.int32()) for name in ("length", "targets")}
+        if self.classes:
+            columns["label"] = [self.classes.numbers[label] for label in rows["label"].to_pylist()]
+        return pa.record_batch(columns)
+
+    def _spread(self, shards: list[Path]) -> Iterator[pa.RecordBatch]:
+        import ray.data
+
+        context = ray.data.DataContext.get_current()
+        context.execution_options.preserve_order = True
+        context.enable_progress_bars = False
+        # Read on this node, which has the files, and encoded on any. Unequal CPUs keep the two steps apart.
+        here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+        paths = ray.data.from_items([str(path) for path in shards], override_num_blocks=len(shards))
+        files = paths.map(
+            _read_file, label_selector=here, num_cpus=0, compute=ray.data.TaskPoolStrategy(size=1)
+        )
+        hosts = set()
+        for done in files.map(self._encode_file, num_cpus=1).iter_rows():
+            if done["problem"]:
+                raise JobError(Reason.BAD_DATA, done["problem"])
+            hosts.add(done["host"])
+            yield from read_batches(done["shard"])
+        log.info("Ray Data encoded %d shards on %d host(s).", len(shards), len(hosts))
+
+    def _encode_file(self, file: dict[str, Any]) -> dict[str, Any]:
+        done = {"host": socket.gethostname(), "problem": "", "shard": b""}
+        try:
+            table = pa.Table.from_batches([self._encode(rows) for rows in read_batches(file["bytes"])])
+        except JobError as error:  # Ray would bury it in a traceback
+            return done | {"problem": error.message}
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_file(sink, table.schema) as writer:
+            writer.write_table(table)
+        return done | {"shard": sink.getvalue().to_pybytes()}
+
+
+def _read_file(row: dict[str, Any]) -> dict[str, Any]:
+    return {"bytes": Path(row["item"]).read_bytes()}

@@ -1,0 +1,100 @@
+"""Which checkpoints there are, which to continue from, and which to drop."""
+
+import logging
+import re
+from dataclasses import dataclass
+from datetime import datetime
+
+from finetune_api.base import Json, Model
+from finetune_runtime.run_folder.findings import Findings
+from finetune_runtime.run_folder.manifest import MANIFEST_FILE, Manifest, copy_sealed, discard, find_damage
+from finetune_runtime.run_folder.records import read_record
+from finetune_runtime.storage import Place
+
+log = logging.getLogger(__name__)
+
+
+class Validation(Model):
+    step: int
+    metrics: dict[str, float]
+
+
+class Best(Validation):
+    checkpoint: str
+
+
+class Checkpoint(Manifest):
+    name: str
+    step: int
+    """The whole position in the data: row order and dropout are functions of the seed and the step."""
+    time: datetime
+    validations: list[Validation] = []
+    best: Best | None = None
+    findings: Findings | None = None
+    """Of the best validation."""
+    loss_scaler: Json = {}
+
+
+def checkpoint_name(step: int, attempt: int) -> str:
+    """Each attempt has its own names, since an evicted one may still be writing beside its successor."""
+    return f"step-{step:08d}-attempt-{attempt:03d}"
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    place: Place
+    fingerprint: str
+
+    def latest(self) -> Checkpoint | None:
+        """The newest checkpoint that verifies."""
+        checkpoint = next(filter(None, map(self.verified, self._newest_first())), None)
+        best = checkpoint and checkpoint.best
+        if checkpoint and best and best.checkpoint != checkpoint.name and not self.verified(best.checkpoint):
+            log.warning("The best model so far is lost; the best of the validations to come is exported.")
+            return checkpoint.replace(best=None)
+        return checkpoint
+
+    def verified(self, name: str) -> Checkpoint | None:
+        checkpoint = self.read(name)
+        if checkpoint is None:
+            damage: str | None = "it was not written to its end"
+        elif checkpoint.fingerprint != self.fingerprint:
+            damage = "it belongs to another run"
+        else:
+            damage = find_damage(self.place / name, checkpoint)
+        if damage:
+            log.warning("Passing over checkpoint %s: %s.", name, damage)
+            return None
+        return checkpoint
+
+    def read(self, name: str) -> Checkpoint | None:
+        return read_record(self.place / name / MANIFEST_FILE, Checkpoint)
+
+    def prune(self, newest: Checkpoint, keep: int) -> None:
+        """Keeps the best one and `keep` steps up to `newest`, judged by name and never by file time."""
+        names = self._newest_first()
+        kept_steps: set[int] = set()
+        for name in names[names.index(newest.name) :]:
+            checkpoint = self.read(name)
+            if checkpoint and checkpoint.step not in kept_steps and len(kept_steps) < keep:
+                kept_steps.add(checkpoint.step)
+            elif not (newest.best and newest.best.checkpoint == name):
+                discard(self.place / name)
+
+    def adopt(self, source: "Checkpoints") -> bool:
+        """Copies in the other's latest checkpoint and its best. False if it has none."""
+        if not (latest := source.latest()):
+            return False
+        best = latest.best and source.read(latest.best.checkpoint)
+        for copied in [best, latest] if best and best.name != latest.name else [latest]:
+            copy_sealed(source.place / copied.name, self.place / copied.name, copied)
+        return True
+
+    def clear(self) -> None:
+        for name in self._newest_first():
+            discard(self.place / name)
+
+    def _newest_first(self) -> list[str]:
+        matches = (re.fullmatch(r"step-(\d+)-attempt-(\d+)", entry.name) for entry in self.place.entries())
+        found = [(int(match[1]), int(match[2]), match[0]) for match in matches if match]
+        return [name for _, _, name in sorted(found, reverse=True)]

@@ -1,0 +1,41 @@
+"""execution.json: what a run has found out about the fast paths, and the one that it is trying just now."""
+
+from typing import Literal, Self
+
+from finetune_api.base import Model
+from finetune_runtime.run_folder.records import Record
+
+PLAIN, UNPADDED, GRAPHS, COMPILED = "plain", "unpadded", "graphs", "compiled"
+RUNGS = (UNPADDED, GRAPHS, COMPILED)
+
+
+class Verdict(Model):
+    outcome: Literal["passed", "useless", "failed"]
+    """A rung that is right, but slower or too large, is useless. The rungs above it may still pass."""
+    reason: str | None = None
+    seconds: float | None = None
+    """Of the passes that were timed."""
+
+
+class Verdicts(Record):
+    setting: str = ""
+    """The devices, versions and precision that they hold for."""
+    rungs: dict[str, Verdict] = {}
+    plain_seconds: float | None = None
+    micro_batch_size: int | None = None
+    """Set once memory ran out. A resumed job that began with more would take its rungs for too large."""
+    path: str = PLAIN
+    """The one that trains."""
+    trying: str | None = None
+    """Written before a rung runs, and cleared after, since a kill or a hang leaves no other trace."""
+    attempt: int = 0
+    """The one that is trying."""
+    crashed_from: int | None = None
+    """The step that the last attempt began at, if it crashed while `path` trained."""
+
+    def with_verdict(self, rung: str, verdict: Verdict) -> Self:
+        return self.replace(rungs=self.rungs | {rung: verdict}, trying=None, crashed_from=None)
+
+    def with_failure(self, rung: str, cause: str) -> Self:
+        reason = f"The {rung} path failed: {cause.rstrip('.')}."
+        return self.with_verdict(rung, Verdict(outcome="failed", reason=reason))

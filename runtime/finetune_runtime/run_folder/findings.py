@@ -1,0 +1,41 @@
+"""findings.json: what the best model gets right and wrong, beyond its metrics."""
+
+from finetune_api.base import Model
+from finetune_runtime.run_folder.records import Record
+
+
+class ClassScore(Model):
+    label: str
+    rows: int
+    precision: float
+    recall: float
+    f1: float
+
+
+class Confusion(Model):
+    label: str
+    predicted: str
+    rows: int
+
+
+class Mistake(Model):
+    label: str
+    predicted: str
+    loss: float
+    text: str | None = None
+    """As the model saw it: decoded from its tokens."""
+    image: str | None = None
+    """A small JPEG, in base64."""
+
+
+class Sample(Model):
+    prompt: str
+    generated: str
+    expected: str
+
+
+class Findings(Record):
+    classes: list[ClassScore] = []
+    confusions: list[Confusion] = []
+    mistakes: list[Mistake] = []
+    samples: list[Sample] = []

@@ -1,0 +1,65 @@
+"""A folder that counts only once it is whole: its files come first, then a manifest that lists them."""
+
+import hashlib
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from finetune_api.base import Model
+from finetune_runtime.run_folder.records import Record, write_record
+from finetune_runtime.storage import Place, place_at
+
+MANIFEST_FILE = "manifest.json"
+
+Files = Iterable[tuple[str, bytes | Path]]
+
+
+class FileEntry(Model):
+    size: int
+    sha256: str
+
+
+class Manifest(Record):
+    fingerprint: str
+    """The run that the folder belongs to."""
+    files: dict[str, FileEntry] = {}
+
+
+def write_files(folder: Place, files: Files) -> dict[str, FileEntry]:
+    listed = {}
+    for name, content in files:
+        if isinstance(content, Path):
+            (folder / name).upload(content)
+            listed[name] = FileEntry(size=content.stat().st_size, sha256=place_at(content).sha256())
+        else:
+            (folder / name).write(content)
+            listed[name] = FileEntry(size=len(content), sha256=hashlib.sha256(content).hexdigest())
+    return listed
+
+
+def seal(folder: Place, manifest: Manifest) -> None:
+    write_record(folder / MANIFEST_FILE, manifest)
+
+
+def copy_sealed(source: Place, target: Place, manifest: Manifest) -> None:
+    for name in manifest.files:
+        with (source / name).on_disk() as path:
+            (target / name).upload(path)
+    seal(target, manifest)
+
+
+def find_damage(folder: Place, manifest: Manifest) -> str | None:
+    for name, entry in manifest.files.items():
+        try:
+            if (folder / name).sha256() != entry.sha256:
+                return f"{name} has the wrong checksum"
+        except FileNotFoundError:
+            return f"{name} is missing"
+    return None
+
+
+def discard(folder: Place) -> None:
+    # What cannot go now, such as a file that NFS holds open, goes at the next pruning.
+    with suppress(OSError):
+        (folder / MANIFEST_FILE).remove()
+        folder.remove()

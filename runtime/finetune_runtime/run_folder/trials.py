@@ -1,0 +1,54 @@
+"""What a sweep knows of each trial. It, not Ray Tune's own state, says what is left to do."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from finetune_api.base import Json, Model
+from finetune_runtime.run_folder.checkpoints import Validation
+from finetune_runtime.run_folder.records import Record, read_record, write_record
+from finetune_runtime.storage import Place
+
+
+class Trial(Model):
+    number: int
+    settings: Json
+    state: Literal["unfinished", "completed", "stopped", "failed"] = "unfinished"
+    steps: int = 0
+    best_step: int | None = None
+    metrics: dict[str, float] | None = None
+    error: str | None = None
+
+    @property
+    def has_model(self) -> bool:
+        return self.state in ("completed", "stopped")
+
+
+class TrialRecord(Record):
+    trial: Trial
+    revision: int = 0
+    faults: int = 0
+    judged: list[Validation] = []
+    """The validations that ASHA has seen."""
+    stop_step: int | None = None
+    """Where ASHA said to stop. The trial has ended only once it has saved there."""
+
+
+@dataclass(frozen=True)
+class Trials:
+    place: Place
+
+    def folder(self, number: int) -> Place:
+        return self.place / f"{number:03d}"
+
+    def records(self) -> list[TrialRecord]:
+        """Two files are written in turn, so a kill tears at most one of them."""
+        latest = []
+        for folder in self.place.entries():
+            if not folder.name.isdecimal():
+                continue
+            written = filter(None, (read_record(folder / f"trial-{turn}.json", TrialRecord) for turn in "ab"))
+            latest += sorted(written, key=lambda record: record.revision)[-1:]
+        return latest
+
+    def write(self, record: TrialRecord) -> None:
+        write_record(self.folder(record.trial.number) / f"trial-{'ab'[record.revision % 2]}.json", record)

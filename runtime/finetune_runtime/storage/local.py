@@ -1,0 +1,73 @@
+"""A path on this machine, or on a volume that is mounted on it."""
+
+import glob
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, Self
+
+from finetune_runtime.storage.path import Place
+
+
+class LocalPlace(Place):
+    @property
+    def path(self) -> Path:
+        return Path(self.address)
+
+    def read(self) -> bytes:
+        return self.path.read_bytes()
+
+    def write(self, content: bytes) -> None:
+        with self._durable() as file:
+            file.write(content)
+
+    def download(self, target: Path) -> None:
+        shutil.copyfile(self.path, target)
+
+    def upload(self, source: Path) -> None:
+        with source.open("rb") as reader, self._durable() as writer:
+            shutil.copyfileobj(reader, writer, 2**20)
+
+    def entries(self) -> list[Self]:
+        try:
+            return sorted(self / path.name for path in self.path.iterdir())
+        except FileNotFoundError:
+            return []
+
+    def files(self) -> dict[Self, str | None]:
+        return {type(self)(path): None for path in sorted(self._paths())}
+
+    def remove(self) -> None:
+        if self.path.is_dir():
+            shutil.rmtree(self.path)
+        else:
+            self.path.unlink(missing_ok=True)
+
+    def try_writing(self) -> None:
+        nearest = next(path for path in (self.path, *self.path.parents) if path.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
+
+    def _paths(self) -> Iterator[str]:
+        if self.path.is_dir():
+            for folder, _, names in os.walk(self.path, onerror=_raise, followlinks=True):
+                yield from (f"{folder}/{name}" for name in names)
+        elif self.path.exists():
+            yield self.address
+        elif "*" in self.address:
+            pattern = "*".join(map(glob.escape, self.address.split("*")))
+            yield from filter(os.path.isfile, glob.iglob(pattern, recursive=True))  # noqa: PTH207
+
+    @contextmanager
+    def _durable(self) -> Iterator[BinaryIO]:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self.path.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _raise(error: OSError) -> None:
+    raise error

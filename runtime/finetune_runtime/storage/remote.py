@@ -1,0 +1,112 @@
+"""gs://, s3:// and hf://, through fsspec."""
+
+import errno
+import glob
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+from finetune_runtime.storage.path import Place
+
+GOOGLE_KEY_VARIABLE = "GOOGLE_CREDENTIALS"
+
+_CONTENT_TAGS = ("ETag", "crc32c", "blob_id")  # of S3, Cloud Storage and the Hub
+_DENIALS = ("NoCredentialsError", "PartialCredentialsError", "RefreshError", "GatedRepoError")
+
+
+class RemotePlace(Place):
+    def read(self) -> bytes:
+        with self._system() as system:
+            return bytes(system.cat_file(self.address))
+
+    def write(self, content: bytes) -> None:
+        with self._system() as system:
+            system.pipe_file(self.address, content)
+
+    def download(self, target: Path) -> None:
+        with self._system() as system:
+            system.get_file(self.address, str(target))
+        target.stat()  # of a folder, nothing is fetched and nothing is said
+
+    def upload(self, source: Path) -> None:
+        with self._system() as system:
+            system.put_file(str(source), self.address)
+
+    def entries(self) -> list[Self]:
+        with suppress(FileNotFoundError), self._system() as system:
+            found = {self._at(name) for name in system.ls(self.address, detail=False)}
+            return sorted(found - {self})
+        return []
+
+    def files(self) -> dict[Self, str | None]:
+        with suppress(FileNotFoundError), self._system() as system:
+            if "*" in self.address:
+                found = system.glob("*".join(map(glob.escape, self.address.split("*"))), detail=True)
+            else:
+                system.info(self.address)  # unlike `find`, it tells a refusal from an empty folder
+                found = system.find(self.address, detail=True)
+            return {
+                self._at(name): next(filter(None, map(details.get, _CONTENT_TAGS)), None)
+                for name, details in sorted(found.items())
+                if details["type"] == "file" and not name.endswith("/")  # consoles make those for folders
+            }
+        return {}
+
+    def remove(self) -> None:
+        for file in self.files():
+            with suppress(FileNotFoundError), self._system() as system:
+                system.rm_file(file.address)
+
+    def try_writing(self) -> None:
+        probe = self / f".probe-{uuid.uuid4().hex}"
+        probe.write(b"")
+        with self._system() as system:
+            system.rm_file(probe.address)
+
+    @property
+    def _protocol(self) -> str:
+        return self.address.partition("://")[0]
+
+    def _at(self, name: str) -> Self:
+        return type(self)(f"{self._protocol}://{name.rstrip('/')}")
+
+    @contextmanager
+    def _system(self) -> Iterator[Any]:
+        """Each client has exceptions of its own, for the same three things."""
+        try:
+            yield _file_system(self._protocol)
+        except FileNotFoundError as error:
+            raise FileNotFoundError(errno.ENOENT, "No such bucket, folder or file", self.address) from error
+        except Exception as error:
+            said = str(error).strip() or type(error).__name__
+            raise OSError(errno.EACCES if _is_denial(error) else errno.EIO, said, self.address) from error
+
+
+def _is_denial(error: Exception) -> bool:
+    status = getattr(error, "code", None) or getattr(getattr(error, "response", None), "status_code", None)
+    named = type(error).__name__ in _DENIALS or str(error).startswith("Forbidden")
+    return isinstance(error, PermissionError) or named or status in (401, 403)
+
+
+@cache
+def _file_system(protocol: str) -> Any:
+    import fsspec
+
+    # Otherwise gcsfs asks a second API, which needs a permission of its own, what kind each bucket is.
+    os.environ.setdefault("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
+    options: dict[str, Any] = {}
+    if protocol != "hf":
+        options["use_listings_cache"] = False  # other processes write to the same folders
+    if protocol == "gs" and (key := os.environ.get(GOOGLE_KEY_VARIABLE)):
+        try:
+            return fsspec.filesystem(protocol, token=dict(json.loads(key)), **options)
+        except (ValueError, TypeError, KeyError):
+            raise PermissionError(
+                f"{GOOGLE_KEY_VARIABLE} does not hold a service account's JSON key"
+            ) from None
+    return fsspec.filesystem(protocol, **options)

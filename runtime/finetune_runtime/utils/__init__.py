@@ -1,0 +1,1 @@
+"""Small parts that every process uses, and that know nothing of training."""

@@ -1,0 +1,29 @@
+"""How a process hears that it must stop, and keeps its pod alive until it has saved."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from finetune_api.protocol import BUSY_FILE, STOP_FILE
+
+
+@dataclass(frozen=True)
+class Notice:
+    """The other side of the pods' preStop hook. A local run gives notice from its signal handlers."""
+
+    folder: Path
+
+    def give(self) -> None:
+        (self.folder / STOP_FILE).touch()
+
+    def given(self) -> bool:
+        return (self.folder / STOP_FILE).exists()
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """Makes the hook wait. The kernel drops the lock of a process that dies, so none is left behind."""
+        with (self.folder / BUSY_FILE).open("a") as busy:
+            fcntl.flock(busy, fcntl.LOCK_SH)
+            yield

@@ -1,0 +1,57 @@
+"""Joins the workers in a torch process group: gloo for CPU tensors, NCCL for GPU tensors."""
+
+import os
+import socket
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+from torch.distributed import TCPStore  # type: ignore[attr-defined]
+
+from finetune_api.reasons import JobError, Reason
+from finetune_runtime.engine.distributed import Group
+
+# The driver ends a stalled attempt and says who stalled it. torch's own timeout would say less.
+_NEVER = timedelta(days=7)
+
+
+def join_group(rank: int, size: int, uses_gpus: bool, threads: int) -> Group:
+    torch.set_num_threads(threads)
+    device = _own_gpu(size) if uses_gpus else torch.device("cpu")
+    if size > 1:
+        backend = "cpu:gloo,cuda:nccl" if uses_gpus else "gloo"
+        dist.init_process_group(backend, store=_store(rank, size), rank=rank, world_size=size, timeout=_NEVER)
+    return Group(rank, size, device)
+
+
+def _own_gpu(size: int) -> torch.device:
+    if not torch.cuda.is_available():
+        needs = f"a driver for CUDA {torch.version.cuda}" if torch.version.cuda else "a CUDA build of torch"
+        raise JobError(
+            Reason.TRAINING_ERROR, f"torch finds no GPU on {socket.gethostname()}. It needs {needs}."
+        )
+    if size == 1:
+        return torch.device("cuda", 0)
+    import ray  # a local run of one process has none
+
+    # Ray Train lets a worker see all of its group's GPUs on the node.
+    device = torch.device(
+        "cuda", os.environ["CUDA_VISIBLE_DEVICES"].split(",").index(str(ray.get_gpu_ids()[0]))
+    )
+    torch.cuda.set_device(device)
+    return device
+
+
+def _store(rank: int, size: int) -> TCPStore:
+    import ray
+    from ray.train.collective import broadcast_from_rank_zero
+
+    if rank > 0:
+        host, port = broadcast_from_rank_zero(None)
+        return TCPStore(host, port, size, timeout=_NEVER)
+    # Left to bind for itself, the store listens on every interface, also in a local run.
+    host = ray.util.get_node_ip_address()
+    server = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    port = server.getsockname()[1]
+    broadcast_from_rank_zero((host, port))
+    return TCPStore(host, port, size, is_master=True, timeout=_NEVER, master_listen_fd=server.detach())

@@ -1,0 +1,103 @@
+"""What a script of `task: custom` can ask of its job. It needs only Python 3.9, and is in every job's pods.
+
+Outside a job, `report` does nothing, nothing is ever due or evicted, and the rest raises an error.
+"""
+
+from __future__ import annotations
+
+import math
+import tempfile
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+from finetune_script._client import in_a_job, link
+
+if TYPE_CHECKING:
+    from ray.train import ScalingConfig
+
+__all__ = [
+    "checkpoint_due",
+    "latest_checkpoint",
+    "must_stop",
+    "report",
+    "run_folder",
+    "save_checkpoint",
+    "save_model",
+    "scaling_config",
+    "stop",
+]
+
+
+def run_folder() -> str:
+    """A folder of the script's own that outlives the pods: a path, or an address in a bucket."""
+    return str(link().job["output"])
+
+
+def scaling_config() -> ScalingConfig:
+    """A worker for each of the job's GPUs, or for each of its pods without any."""
+    from ray.train import ScalingConfig
+
+    job = link().job
+    return ScalingConfig(num_workers=job["processes"], use_gpu=job["uses_gpus"], placement_strategy="SPREAD")
+
+
+def report(
+    step: int,
+    total_steps: int | None = None,
+    loss: float | None = None,
+    metrics: dict[str, float] | None = None,
+) -> None:
+    """Shows in the job's status. Call it on one rank. Numbers that are not finite are left out."""
+    if in_a_job():
+        scores = {str(name): float(value) for name, value in (metrics or {}).items() if math.isfinite(value)}
+        shown = float(loss) if loss is not None and math.isfinite(loss) else None
+        link().total_steps = int(total_steps) if total_steps else link().total_steps
+        link().points.append({"step": int(step), "loss": shown, "validation": scores or None})
+        if scores or step == link().total_steps:  # Ray ends a worker without a word
+            link().flush()
+
+
+def must_stop() -> bool:
+    """Whether the job is being evicted. Ranks may hear at different steps, so they must agree on it.
+
+    From the first call on, an eviction waits for `stop`, for up to spec.checkpoint.graceSeconds.
+    """
+    return in_a_job() and link().must_stop()
+
+
+def stop() -> NoReturn:
+    """Gives up the pods. Call it once the checkpoint is whole. The job runs the script again later."""
+    link().flush()
+    link().call("/stopped")
+    while True:
+        threading.Event().wait()
+
+
+def checkpoint_due(step: int) -> bool:
+    """Whether spec.checkpoint asks for a save now. Ranks must agree on this too."""
+    return in_a_job() and link().checkpoint_due(step)
+
+
+def save_checkpoint(folder: str | Path, step: int, whole: bool = True) -> None:
+    """Copies a folder to the run folder. If several ranks have files, all but the last pass whole=False."""
+    link().upload("/checkpoint/put", Path(folder), step=step)
+    if whole:
+        link().flush()
+        link().call("/checkpoint/seal", step=step)
+    link().note_save()
+
+
+def latest_checkpoint() -> Path | None:
+    """A copy, on this machine, of the newest checkpoint that is whole."""
+    if not (in_a_job() and (files := link().call("/checkpoint/latest"))):
+        return None
+    folder = Path(tempfile.mkdtemp(dir=link().scratch))
+    for name, stored in files.items():
+        link().download("/checkpoint/get", folder / name, name=stored)
+    return folder
+
+
+def save_model(folder: str | Path) -> None:
+    """Makes a folder's files the job's model, which `finetune download` fetches. Call it on one rank."""
+    link().upload("/model/put", Path(folder))
