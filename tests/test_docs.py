@@ -23,7 +23,7 @@ def test_manifests_and_parts_of_them_are_valid(text, tmp_path):
     given = yaml.safe_load(text)
     whole = manifest() | given if "task" in given["spec"] else merged(manifest(), given)
     (tmp_path / "job.yaml").write_text(yaml.safe_dump(whole))
-    FineTuneJob.from_file(tmp_path / "job.yaml").spec.require_sound()
+    FineTuneJob.from_file(tmp_path / "job.yaml").spec.check_consistency()
 
 
 @pytest.mark.parametrize("line", re.findall(r"^finetune (.*)", "".join(everywhere("sh")), re.MULTILINE))

@@ -11,7 +11,7 @@ from pydantic.alias_generators import to_camel
 Json = dict[str, Any]
 
 
-class Model(BaseModel):
+class ApiModel(BaseModel):
     """Immutable, and camelCase outside Python. Unknown fields are ignored: the writer may be newer."""
 
     model_config = ConfigDict(
@@ -36,10 +36,10 @@ class Rule:
 
     message: str
     cel: str
-    holds: Callable[[Any], bool]
+    check: Callable[[Any], bool]
 
 
-class Section(Model):
+class Section(ApiModel):
     """A part of a manifest. As strict as the API server: no unknown field, no text for a number."""
 
     model_config = ConfigDict(extra="forbid", strict=True)
@@ -48,7 +48,7 @@ class Section(Model):
     @model_validator(mode="after")
     def _follow_rules(self) -> Self:
         for rule in self.rules:
-            if not rule.holds(self):
+            if not rule.check(self):
                 raise ValueError(rule.message)
         return self
 

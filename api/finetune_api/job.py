@@ -8,7 +8,7 @@ from typing import Any, Final, Literal, get_args
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from finetune_api.base import Json, Model, Section
+from finetune_api.base import ApiModel, Json, Section
 from finetune_api.locations import (
     DATA_LOCATION_PATTERN,
     INPUT_PATTERN,
@@ -54,7 +54,7 @@ _PATTERN_IN_WORDS = {
 }
 
 
-class Metadata(Model):
+class Metadata(ApiModel):
     name: ObjectName
     namespace: ObjectName = "default"
     uid: str = "00000000-0000-0000-0000-000000000000"

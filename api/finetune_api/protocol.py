@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from finetune_api.base import Model
+from finetune_api.base import ApiModel
 from finetune_api.reasons import Reason
 from finetune_api.spec import Spec
 from finetune_api.status import (
@@ -19,15 +19,15 @@ from finetune_api.status import (
     Trials,
 )
 
-ASSIGNMENT_VARIABLE = "FINETUNE_ASSIGNMENT"
+JOB_CONFIG_VARIABLE = "FINETUNE_ASSIGNMENT"
 REPORT_TOKEN_FILE = "/var/run/finetune/token"
 
 # The preStop hook creates the stop file, then waits until no process has a lock on the busy file.
-NOTICE_FOLDER = "/var/run/finetune-notice"
+SIGNAL_FOLDER = "/var/run/finetune-notice"
 STOP_FILE = "stop"
 BUSY_FILE = "busy"
 # A link to the container's standard output, which a Ray job's own does not reach.
-POD_LOG = f"{NOTICE_FOLDER}/log"
+POD_LOG = f"{SIGNAL_FOLDER}/log"
 
 SCRIPT_FOLDER = "/var/run/finetune-script"
 """What the steward shares with the container that runs a user's script."""
@@ -44,7 +44,7 @@ RESULT_FILE = "result.json"
 REPORT_FILE = "report.html"
 
 
-class Assignment(Model):
+class JobConfig(ApiModel):
     name: str
     created: datetime | None = None
     spec: Spec
@@ -57,7 +57,7 @@ class Assignment(Model):
     report_seconds: float
 
 
-class Outcome(Model):
+class Outcome(ApiModel):
     """The end of a job. Nothing is tried after it."""
 
     reason: ReasonName
@@ -70,7 +70,7 @@ class Outcome(Model):
         return self.reason == Reason.COMPLETED
 
 
-class Report(Model):
+class ProgressReport(ApiModel):
     """All that is known of a run, so that any one report makes up for those that were lost."""
 
     attempts: Annotated[list[Attempt], Field(max_length=ATTEMPTS_SHOWN)] = []

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from finetune_api.base import Json, Model
+from finetune_api.base import ApiModel, Json
 from finetune_api.reasons import MAX_MESSAGE_LENGTH
 
 ATTEMPTS_SHOWN = 10
@@ -26,7 +26,7 @@ class Phase(StrEnum):
     FAILED = "Failed"
 
 
-class Condition(Model):
+class Condition(ApiModel):
     type: str
     """Admitted, Running, Suspended, Succeeded, Failed or Checked."""
     status: Literal["True", "False", "Unknown"]
@@ -41,7 +41,7 @@ class Condition(Model):
     """The generation of the spec that it describes."""
 
 
-class Progress(Model):
+class Progress(ApiModel):
     step: int
     """Optimizer steps taken, in a sweep by all trials."""
     total_steps: int | None = None
@@ -60,7 +60,7 @@ class Progress(Model):
     """The step and the total, as `kubectl get` shows them."""
 
 
-class Scaling(Model):
+class Scaling(ApiModel):
     processes: int
     """Those that train together."""
     network_share: float
@@ -69,7 +69,7 @@ class Scaling(Model):
     """An estimate of their speed over that of one process, from the time that each spends computing."""
 
 
-class Execution(Model):
+class Execution(ApiModel):
     path: Annotated[str, Field(max_length=64)]
     """How the model runs: plain, unpadded, graphs or compiled."""
     reason: Message | None = None
@@ -96,7 +96,7 @@ class Execution(Model):
         )
 
 
-class BestTrial(Model):
+class BestTrial(ApiModel):
     number: int
     """From 1."""
     settings: Json
@@ -105,7 +105,7 @@ class BestTrial(Model):
     """Its best validation."""
 
 
-class Trials(Model):
+class Trials(ApiModel):
     total: int
     """Trials in the sweep."""
     running: int = 0
@@ -120,14 +120,14 @@ class Trials(Model):
     """The best so far, whether it is done or not."""
 
 
-class SavedCheckpoint(Model):
+class SavedCheckpoint(ApiModel):
     step: int
     """The step that the job would continue from."""
     time: datetime
     """When it was saved."""
 
 
-class Attempt(Model):
+class Attempt(ApiModel):
     number: int
     """1 for the job's first start."""
     host: Annotated[str, Field(max_length=253)]
@@ -146,7 +146,7 @@ class Attempt(Model):
     """The cause of its end."""
 
 
-class Status(Model):
+class Status(ApiModel):
     phase: Phase | None = None
     """Queued, Starting, Running, Suspended, Succeeded or Failed. The last two are final."""
     reason: ReasonName | None = None

@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 
 from benchmarks.gpu_check.parts import CHECKS, Check
-from benchmarks.steps.cases import plan_in, write_case
+from benchmarks.steps.cases import config_in, write_case
 from benchmarks.steps.stopwatch import DEVICE
 from finetune_api.job import API_VERSION, KIND
-from finetune_runtime.driver.step_down import verdicts_so_far
-from finetune_runtime.engine.distributed import Group
+from finetune_runtime.driver.step_down import execution_record_so_far
+from finetune_runtime.engine.distributed import DistContext
 from finetune_runtime.engine.selection import ladder, rungs
-from finetune_runtime.engine.trainer import Loop
+from finetune_runtime.engine.trainer import Trainer
 from finetune_runtime.run_folder.execution import RUNGS
 from finetune_runtime.utils.logs import capture_libraries
 
@@ -31,13 +31,13 @@ TOLERANCE = 0.02
 _DROPOUTS = ("dropout", "dropout_prob", "_pdrop")
 
 
-def losses_of(plan: Any, stop_at: int | None = None) -> tuple[list[float], Any]:
+def losses_of(config: Any, stop_at: int | None = None) -> tuple[list[float], Any]:
     """With the last word on the path."""
     events: list[Any] = []
     looks = iter(range(1, 10**9))
-    Loop(plan, Group(0, 1, DEVICE), events.append, lambda: next(looks) == stop_at).run()
-    points = [point for event in events if event.kind == "measured" for point in event.points]
-    execution = [event.execution for event in events if event.kind == "chosen"][-1]
+    Trainer(config, DistContext(0, 1, DEVICE), events.append, lambda: next(looks) == stop_at).run()
+    points = [point for event in events if event.kind == "metrics" for point in event.points]
+    execution = [event.execution for event in events if event.kind == "path_chosen"][-1]
     return [point.loss for point in points if point.loss is not None], execution
 
 
@@ -56,25 +56,30 @@ def require_close(found: list[float], expected: list[float]) -> str:
 
 def against_plain(folder: Path) -> str:
     """The self-check's comparison, with dropout, and then whole steps, without."""
-    _, execution = losses_of(plan_in(folder), stop_at=2)
+    _, execution = losses_of(config_in(folder), stop_at=2)
     require_top_rung(execution)
     file = folder / "model/config.json"
-    config = json.loads(file.read_text())
-    file.write_text(json.dumps(config | {name: 0.0 for name in config if name.endswith(_DROPOUTS)}))
-    found, execution = losses_of(plan := plan_in(folder))
+    settings = json.loads(file.read_text())
+    file.write_text(json.dumps(settings | {name: 0.0 for name in settings if name.endswith(_DROPOUTS)}))
+    found, execution = losses_of(config := config_in(folder))
     require_top_rung(execution)
-    spec = plan.spec.replace(training=plan.spec.training.replace(optimize="none"))
-    expected, _ = losses_of(replace(plan_in(folder), spec=spec))
+    spec = config.spec.replace(training=config.spec.training.replace(optimize="none"))
+    expected, _ = losses_of(replace(config_in(folder), spec=spec))
     return f"{execution.path}, {require_close(found, expected)}"
 
 
 def resumed(folder: Path) -> str:
-    expected, _ = losses_of(plan_in(folder))
-    losses_of(plan := replace(plan_in(folder), cache_key="key"), stop_at=5)
-    plan = replace(plan, attempt=2, checkpoint=plan.checkpoints.latest(), verdicts=verdicts_so_far(plan))
-    found, execution = losses_of(plan)
+    expected, _ = losses_of(config_in(folder))
+    losses_of(config := replace(config_in(folder), cache_key="key"), stop_at=5)
+    config = replace(
+        config,
+        attempt=2,
+        checkpoint=config.checkpoints.latest(),
+        execution_record=execution_record_so_far(config),
+    )
+    found, execution = losses_of(config)
     require_top_rung(execution)
-    return f"{execution.path}, from step {plan.checkpoint.step}, {require_close(found, expected)}"
+    return f"{execution.path}, from step {config.checkpoint.step}, {require_close(found, expected)}"
 
 
 def whole_run(folder: Path) -> str:

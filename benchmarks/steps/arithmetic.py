@@ -9,11 +9,11 @@ import torch
 import transformers
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.steps.cases import plan_in
+from benchmarks.steps.cases import config_in
 from benchmarks.steps.stopwatch import DEVICE
-from finetune_runtime.data.dataset import Split
-from finetune_runtime.data.sampler import Chance, Order
-from finetune_runtime.engine.model import task_of
+from finetune_runtime.data.dataset import ArrowDataset
+from finetune_runtime.data.sampler import BatchSampler, RowRng
+from finetune_runtime.engine.model import build_task
 from finetune_runtime.models.loader import Loaded
 from finetune_runtime.models.lora import add_adapters
 from finetune_runtime.tasks.base import on_device
@@ -32,16 +32,19 @@ def peak_per_second() -> float:
 
 def needed_per_step(folder: Path, steps: list[int]) -> float:
     """Without padding or unused logits: counted on a row of the steps' mean length."""
-    plan = plan_in(folder)
-    task, split = task_of(plan, plan.rows_folder.path), Split(plan.rows_folder.path, "train")
-    order = Order(len(split), plan.spec.training)
-    tokens = np.mean([split.sizes[order.batch(step)].sum() for step in steps])
-    row = np.abs(split.sizes - tokens / plan.spec.training.batch_size).argmin(keepdims=True)
-    config = transformers.AutoConfig.from_pretrained(plan.model.folder.path, use_cache=False)
-    batch = on_device(task.collate(split.take(row), Chance(0, 0, row)), torch.device("meta"))
+    config = config_in(folder)
+    task, split = (
+        build_task(config, config.rows_folder.local_path),
+        ArrowDataset(config.rows_folder.local_path, "train"),
+    )
+    sampler = BatchSampler(len(split), config.spec.training)
+    tokens = np.mean([split.sizes[sampler.batch(step)].sum() for step in steps])
+    row = np.abs(split.sizes - tokens / config.spec.training.batch_size).argmin(keepdims=True)
+    architecture = transformers.AutoConfig.from_pretrained(config.model.folder.local_path, use_cache=False)
+    batch = on_device(task.collate(split.take(row), RowRng(0, 0, row)), torch.device("meta"))
     with torch.device("meta"):
-        model = getattr(transformers, task.auto_class).from_config(config, attn_implementation="eager")
-        if lora := plan.spec.model.lora:
+        model = getattr(transformers, task.auto_class).from_config(architecture, attn_implementation="eager")
+        if lora := config.spec.model.lora:
             add_adapters(Loaded(model, set()), lora, None, trains_head=False)
     without_values = patch("transformers.masking_utils.is_tracing", return_value=True)
     with without_values, patch.dict(BLOCK_LOGITS, meta=2**30), FlopCounterMode(display=False) as counter:

@@ -109,15 +109,15 @@ def write_case(case: Case, folder: Path, changes: dict[str, Any], outline: bool 
     (folder / "spec.json").write_text(json.dumps(spec | changed))
 
 
-def plan_in(folder: Path) -> Any:
+def config_in(folder: Path) -> Any:
     from finetune_api.spec import BuiltInSpec
-    from finetune_runtime.driver.setup import make_plan
+    from finetune_runtime.driver.setup import build_train_config
     from finetune_runtime.prepare.inputs import Inputs
     from finetune_runtime.run_folder.layout import RunFolder
-    from finetune_runtime.storage import place_at
+    from finetune_runtime.storage import storage_path
 
-    inputs = Inputs(BuiltInSpec.model_validate_json((folder / "spec.json").read_text()), place_at, folder)
-    return make_plan(inputs, RunFolder(place_at(tempfile.mkdtemp(dir=folder))), 1, None, None)
+    inputs = Inputs(BuiltInSpec.model_validate_json((folder / "spec.json").read_text()), storage_path, folder)
+    return build_train_config(inputs, RunFolder(storage_path(tempfile.mkdtemp(dir=folder))), 1, None, None)
 
 
 def _tokenizer(size: int, framed: bool) -> Any:

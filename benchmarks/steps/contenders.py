@@ -9,10 +9,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from benchmarks.steps.cases import plan_in
+from benchmarks.steps.cases import config_in
 from benchmarks.steps.stopwatch import DEVICE, Rules, Stopwatch
 from benchmarks.steps.turns import end_turn
-from finetune_runtime.data.sampler import Indices, Order
+from finetune_runtime.data.sampler import BatchSampler, Indices
 from finetune_runtime.utils.logs import capture_own
 
 TRAINER_SETTINGS: dict[str, dict[str, Any]] = {
@@ -25,23 +25,23 @@ TRAINER_SETTINGS: dict[str, dict[str, Any]] = {
 SFT_PEERS = ("trl", "unsloth", "unsloth-graphs")
 
 
-def repeating(order: Order, batches: int) -> Order:
-    class Repeating(Order):
+def repeating(sampler: BatchSampler, batches: int) -> BatchSampler:
+    class Repeating(BatchSampler):
         def batch(self, step: int) -> Indices:
-            return order.batch(step % batches)
+            return sampler.batch(step % batches)
 
-    return Repeating(order.rows, order.training)
+    return Repeating(sampler.rows, sampler.training)
 
 
-def run_ours(plan: Any, watch: Stopwatch) -> None:
-    from finetune_runtime.engine.distributed import Group
-    from finetune_runtime.engine.trainer import Loop
+def run_ours(config: Any, watch: Stopwatch) -> None:
+    from finetune_runtime.engine.distributed import DistContext
+    from finetune_runtime.engine.trainer import Trainer
     from finetune_runtime.utils.startup import keep_freed_memory
 
     if DEVICE.type == "cpu":
         keep_freed_memory()
 
-    class TimedLoop(Loop):
+    class TimedTrainer(Trainer):
         def _take_step(self) -> None:
             super()._take_step()
             self._stopping = watch.step()
@@ -50,18 +50,21 @@ def run_ours(plan: Any, watch: Stopwatch) -> None:
             if watch.rules.lock is None:
                 watch.time("save", super()._save)
 
-    loop = TimedLoop(plan, Group(0, 1, DEVICE), lambda _: None, lambda: False)
-    loop._order = repeating(loop._order, watch.rules.batches)
-    loop.run()
-    watch.path = loop._execution.summary if DEVICE.type == "cuda" else loop._execution.path
-    loop._stopping = False
-    watch.time("validation", loop._validate)
+    trainer = TimedTrainer(config, DistContext(0, 1, DEVICE), lambda _: None, lambda: False)
+    trainer._sampler = repeating(trainer._sampler, watch.rules.batches)
+    trainer.run()
+    watch.path = trainer._execution.summary if DEVICE.type == "cuda" else trainer._execution.path
+    trainer._stopping = False
+    watch.time("validation", trainer._validate)
     # The export of an 8B model takes 80 GB of disk.
-    if watch.rules.lock is None and sum(weight.numel() for weight in loop._learner.model.parameters()) < 2e9:
-        watch.time("export", loop._export)
+    if (
+        watch.rules.lock is None
+        and sum(weight.numel() for weight in trainer._executor.model.parameters()) < 2e9
+    ):
+        watch.time("export", trainer._export)
 
 
-def run_peer(name: str, plan: Any, watch: Stopwatch) -> None:
+def run_peer(name: str, config: Any, watch: Stopwatch) -> None:
     import transformers
 
     from benchmarks.steps.peers import sft_trainer, trainer
@@ -77,7 +80,7 @@ def run_peer(name: str, plan: Any, watch: Stopwatch) -> None:
         def on_save(self, *_: Any, **__: Any) -> None:
             watch.mark("save")
 
-    peer = sft_trainer(plan, rules, name) if name in SFT_PEERS else trainer(plan, rules, name)
+    peer = sft_trainer(config, rules, name) if name in SFT_PEERS else trainer(config, rules, name)
     peer.add_callback(Timing)
     peer.train()
     if rules.lock is None or not name.startswith(("compiled", "unsloth")):  # those would compile again
@@ -95,9 +98,9 @@ def main() -> None:
         os.chdir(folder)  # it writes its code there
         importlib.import_module("unsloth")  # it patches transformers, so it comes first
     capture_own(logging.StreamHandler())
-    plan = plan_in(folder)
+    config = config_in(folder)
     watch = Stopwatch(rules)
-    run_ours(plan, watch) if name == "ours" else run_peer(name, plan, watch)
+    run_ours(config, watch) if name == "ours" else run_peer(name, config, watch)
     if rules.lock is not None:
         end_turn(rules.lock)
     watch.write_profile()

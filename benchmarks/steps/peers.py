@@ -10,33 +10,35 @@ import transformers
 
 from benchmarks.steps.contenders import TRAINER_SETTINGS, repeating
 from benchmarks.steps.stopwatch import DEVICE, Rules
-from finetune_runtime.data.dataset import Split
+from finetune_runtime.data.dataset import ArrowDataset
 from finetune_runtime.data.images import decode
-from finetune_runtime.data.sampler import Order
-from finetune_runtime.engine.model import task_of
+from finetune_runtime.data.sampler import BatchSampler
+from finetune_runtime.engine.model import build_task
 
 _GRAPH_FRIENDLY = 128  # padding that leaves a compiled model few shapes
 
 
-def rows_in_our_order(plan: Any, rules: Rules) -> list[list[dict[str, Any]]]:
+def rows_in_our_order(config: Any, rules: Rules) -> list[list[dict[str, Any]]]:
     """The training rows, then the validation rows."""
-    train, validation = (Split(plan.rows_folder.path, name) for name in ("train", "validation"))
-    order = repeating(Order(len(train), plan.spec.training), rules.batches)
+    train, validation = (
+        ArrowDataset(config.rows_folder.local_path, name) for name in ("train", "validation")
+    )
+    sampler = repeating(BatchSampler(len(train), config.spec.training), rules.batches)
     tables = (
-        train.take(np.concatenate([order.batch(step) for step in range(rules.total_steps)])),
+        train.take(np.concatenate([sampler.batch(step) for step in range(rules.total_steps)])),
         validation.take(np.arange(len(validation))),
     )
     return [table.drop_columns(["length", "targets"]).to_pylist() for table in tables]
 
 
-def _settings(plan: Any, rules: Rules) -> dict[str, Any]:
+def _settings(config: Any, rules: Rules) -> dict[str, Any]:
     return {
-        "output_dir": str(plan.run_folder / "peer"),
+        "output_dir": str(config.run_folder / "peer"),
         "max_steps": rules.total_steps,
-        "per_device_train_batch_size": plan.spec.training.batch_size,
-        "per_device_eval_batch_size": plan.spec.training.batch_size,
-        "learning_rate": plan.spec.learning_rate,
-        "weight_decay": plan.spec.training.weight_decay,
+        "per_device_train_batch_size": config.spec.training.batch_size,
+        "per_device_eval_batch_size": config.spec.training.batch_size,
+        "learning_rate": config.spec.learning_rate,
+        "weight_decay": config.spec.training.weight_decay,
         "optim": "adamw_torch_fused",
         "train_sampling_strategy": "sequential",
         "use_cpu": DEVICE.type == "cpu",
@@ -44,16 +46,16 @@ def _settings(plan: Any, rules: Rules) -> dict[str, Any]:
     }
 
 
-def trainer(plan: Any, rules: Rules, name: str) -> transformers.Trainer:
-    task = task_of(plan, plan.rows_folder.path)
-    model = getattr(transformers, task.auto_class).from_pretrained(plan.spec.model.name)
-    settings = _settings(plan, rules) | TRAINER_SETTINGS[name] | {"remove_unused_columns": False}
-    splits = rows_in_our_order(plan, rules)
-    if plan.spec.task == "sft":
+def trainer(config: Any, rules: Rules, name: str) -> transformers.Trainer:
+    task = build_task(config, config.rows_folder.local_path)
+    model = getattr(transformers, task.auto_class).from_pretrained(config.spec.model.name)
+    settings = _settings(config, rules) | TRAINER_SETTINGS[name] | {"remove_unused_columns": False}
+    splits = rows_in_our_order(config, rules)
+    if config.spec.task == "sft":
         model, splits = _with_adapters(model), [list(map(_labelled, rows)) for rows in splits]
         multiple = _GRAPH_FRIENDLY if name == "compiled" else None
         collate: Any = transformers.DataCollatorForSeq2Seq(task.processor, pad_to_multiple_of=multiple)
-    elif plan.spec.task == "image-classification":
+    elif config.spec.task == "image-classification":
         collate = partial(_collate_images, task.processor)
         if name in ("bf16", "compiled"):
             model = model.to(memory_format=torch.channels_last)
@@ -64,15 +66,17 @@ def trainer(plan: Any, rules: Rules, name: str) -> transformers.Trainer:
         multiple = min(_GRAPH_FRIENDLY, task.max_length // 16) if name == "compiled" else None
         collate = transformers.DataCollatorWithPadding(task.processor, pad_to_multiple_of=multiple)
     else:
-        collate = transformers.DataCollatorForLanguageModeling(task.processor, plan.spec.task == "masked-lm")
+        collate = transformers.DataCollatorForLanguageModeling(
+            task.processor, config.spec.task == "masked-lm"
+        )
     return transformers.Trainer(model, transformers.TrainingArguments(**settings), collate, *splits)
 
 
-def sft_trainer(plan: Any, rules: Rules, name: str) -> transformers.Trainer:
+def sft_trainer(config: Any, rules: Rules, name: str) -> transformers.Trainer:
     import datasets
     import trl
 
-    settings = _settings(plan, rules) | {
+    settings = _settings(config, rules) | {
         "bf16": True,
         "gradient_checkpointing": False,
         "completion_only_loss": True,
@@ -80,12 +84,12 @@ def sft_trainer(plan: Any, rules: Rules, name: str) -> transformers.Trainer:
     if name.startswith("unsloth"):
         from unsloth import FastLanguageModel
 
-        model, _ = FastLanguageModel.from_pretrained(plan.spec.model.name, load_in_4bit=False)
+        model, _ = FastLanguageModel.from_pretrained(config.spec.model.name, load_in_4bit=False)
         model = FastLanguageModel.get_peft_model(model, r=16, lora_alpha=32, use_gradient_checkpointing=False)
         if name == "unsloth-graphs":
             settings |= {"padding_free": False, "pad_to_multiple_of": _GRAPH_FRIENDLY}
     else:
-        model = _with_adapters(transformers.AutoModelForCausalLM.from_pretrained(plan.spec.model.name))
+        model = _with_adapters(transformers.AutoModelForCausalLM.from_pretrained(config.spec.model.name))
     splits = (
         datasets.Dataset.from_list(
             [
@@ -93,9 +97,9 @@ def sft_trainer(plan: Any, rules: Rules, name: str) -> transformers.Trainer:
                 for row in rows
             ]
         )
-        for rows in rows_in_our_order(plan, rules)
+        for rows in rows_in_our_order(config, rules)
     )
-    tokenizer = task_of(plan, plan.rows_folder.path).processor
+    tokenizer = build_task(config, config.rows_folder.local_path).processor
     return trl.SFTTrainer(model, trl.SFTConfig(**settings), None, *splits, processing_class=tokenizer)
 
 

@@ -53,7 +53,7 @@ class Client:
         """Applies a job or a manifest's file, and uploads the local files that it names."""
         job = job if isinstance(job, FineTuneJob) else FineTuneJob.from_file(job)
         try:
-            job.spec.require_sound()
+            job.spec.check_consistency()
         except JobError as error:
             raise InvalidJob(error.message) from None
         spec, uploads = with_uploads(job)

@@ -11,7 +11,7 @@ from finetune.errors import InvalidJob
 from finetune.manifest import load_job
 from finetune.tables import Row, as_html, facts_as_html
 from finetune_api import job as api
-from finetune_api.base import Json, Model, now
+from finetune_api.base import ApiModel, Json, now
 from finetune_api.reasons import JobError
 from finetune_api.status import Execution, Progress
 
@@ -105,7 +105,7 @@ class FineTuneJob(api.FineTuneJob):
         return facts_as_html(self.facts())
 
 
-class Result(Model):
+class Result(ApiModel):
     """result.json. docs/run-folder.md explains its fields."""
 
     steps: int

@@ -33,7 +33,7 @@ Columns = dict[Any, list[str]]
 """The first values of each column, by its name or, without a header, its number."""
 
 
-def starter_manifest(data: Path, folder: Path, task: str | None = None, model: str | None = None) -> str:
+def scaffold_manifest(data: Path, folder: Path, task: str | None = None, model: str | None = None) -> str:
     """`folder` is where the manifest will be."""
     train = _beside(data, "train") or data if data.is_dir() else data
     validation = (

@@ -8,10 +8,10 @@ import os
 from aiohttp import web
 from pythonjsonlogger.json import JsonFormatter
 
-from finetune_operator.controller.informers import Watches
+from finetune_operator.controller.informers import Informers
 from finetune_operator.controller.kube import Kube
-from finetune_operator.controller.leader_election import Lease
-from finetune_operator.controller.reconciler import Controller
+from finetune_operator.controller.leader_election import LeaderElector
+from finetune_operator.controller.reconciler import Reconciler
 from finetune_operator.controller.server import Server
 from finetune_operator.settings import Settings
 
@@ -19,10 +19,12 @@ from finetune_operator.settings import Settings
 async def run() -> None:
     settings, kube = Settings.from_environment(), await Kube.log_in()
     host = os.environ.get("POD_IP", "127.0.0.1")
-    controller = Controller(kube, settings)
-    watches = Watches(controller.cache, kube, settings)
-    lease = Lease(kube, settings, f"[{host}]:{settings.port}" if ":" in host else f"{host}:{settings.port}")
-    server = Server(controller, kube, watches, lease, settings)
+    controller = Reconciler(kube, settings)
+    informers = Informers(controller.cache, kube, settings)
+    lease = LeaderElector(
+        kube, settings, f"[{host}]:{settings.port}" if ":" in host else f"{host}:{settings.port}"
+    )
+    server = Server(controller, kube, informers, lease, settings)
     runner = web.AppRunner(server.application(), access_log=None, shutdown_timeout=1)
     await runner.setup()
     await web.TCPSite(runner, host, settings.port).start()
@@ -31,10 +33,10 @@ async def run() -> None:
         # Should any of these crash, so does the process, and Kubernetes starts it again.
         async with asyncio.TaskGroup() as group:
             tasks = [
-                group.create_task(watches.check()),
-                group.create_task(lease.lead(controller.act, watches.filled)),
+                group.create_task(informers.check()),
+                group.create_task(lease.run(controller.run, informers.filled)),
             ]
-            await watches.watch()
+            await informers.watch()
             for task in tasks:
                 task.cancel()
     finally:

@@ -3,11 +3,11 @@
 import os
 from typing import Self
 
-from finetune_api.base import Json, Model
+from finetune_api.base import ApiModel, Json
 from finetune_api.spec.fields import Location
 
 
-class Settings(Model):
+class Settings(ApiModel):
     image: str = "finetune-workloads:0.1.0"
     operator_image: str = "finetune-operator:0.1.0"
     """Also of the pods that handle a run folder and need no torch."""

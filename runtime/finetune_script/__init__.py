@@ -11,7 +11,7 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from finetune_script._client import in_a_job, link
+from finetune_script._client import client, in_a_job
 
 if TYPE_CHECKING:
     from ray.train import ScalingConfig
@@ -31,14 +31,14 @@ __all__ = [
 
 def run_folder() -> str:
     """A folder of the script's own that outlives the pods: a path, or an address in a bucket."""
-    return str(link().job["output"])
+    return str(client().job["output"])
 
 
 def scaling_config() -> ScalingConfig:
     """A worker for each of the job's GPUs, or for each of its pods without any."""
     from ray.train import ScalingConfig
 
-    job = link().job
+    job = client().job
     return ScalingConfig(num_workers=job["processes"], use_gpu=job["uses_gpus"], placement_strategy="SPREAD")
 
 
@@ -52,10 +52,10 @@ def report(
     if in_a_job():
         scores = {str(name): float(value) for name, value in (metrics or {}).items() if math.isfinite(value)}
         shown = float(loss) if loss is not None and math.isfinite(loss) else None
-        link().total_steps = int(total_steps) if total_steps else link().total_steps
-        link().points.append({"step": int(step), "loss": shown, "validation": scores or None})
-        if scores or step == link().total_steps:  # Ray ends a worker without a word
-            link().flush()
+        client().total_steps = int(total_steps) if total_steps else client().total_steps
+        client().points.append({"step": int(step), "loss": shown, "validation": scores or None})
+        if scores or step == client().total_steps:  # Ray ends a worker without a word
+            client().flush()
 
 
 def must_stop() -> bool:
@@ -63,41 +63,41 @@ def must_stop() -> bool:
 
     From the first call on, an eviction waits for `stop`, for up to spec.checkpoint.graceSeconds.
     """
-    return in_a_job() and link().must_stop()
+    return in_a_job() and client().must_stop()
 
 
 def stop() -> NoReturn:
     """Gives up the pods. Call it once the checkpoint is whole. The job runs the script again later."""
-    link().flush()
-    link().call("/stopped")
+    client().flush()
+    client().call("/stopped")
     while True:
         threading.Event().wait()
 
 
 def checkpoint_due(step: int) -> bool:
     """Whether spec.checkpoint asks for a save now. Ranks must agree on this too."""
-    return in_a_job() and link().checkpoint_due(step)
+    return in_a_job() and client().checkpoint_due(step)
 
 
 def save_checkpoint(folder: str | Path, step: int, whole: bool = True) -> None:
     """Copies a folder to the run folder. If several ranks have files, all but the last pass whole=False."""
-    link().upload("/checkpoint/put", Path(folder), step=step)
+    client().upload("/checkpoint/put", Path(folder), step=step)
     if whole:
-        link().flush()
-        link().call("/checkpoint/seal", step=step)
-    link().note_save()
+        client().flush()
+        client().call("/checkpoint/commit", step=step)
+    client().note_save()
 
 
 def latest_checkpoint() -> Path | None:
     """A copy, on this machine, of the newest checkpoint that is whole."""
-    if not (in_a_job() and (files := link().call("/checkpoint/latest"))):
+    if not (in_a_job() and (files := client().call("/checkpoint/latest"))):
         return None
-    folder = Path(tempfile.mkdtemp(dir=link().scratch))
+    folder = Path(tempfile.mkdtemp(dir=client().scratch))
     for name, stored in files.items():
-        link().download("/checkpoint/get", folder / name, name=stored)
+        client().download("/checkpoint/get", folder / name, name=stored)
     return folder
 
 
 def save_model(folder: str | Path) -> None:
     """Makes a folder's files the job's model, which `finetune download` fetches. Call it on one rank."""
-    link().upload("/model/put", Path(folder))
+    client().upload("/model/put", Path(folder))

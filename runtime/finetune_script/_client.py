@@ -18,7 +18,7 @@ from typing import IO, Any
 from urllib.parse import urlencode
 
 _VARIABLE = "FINETUNE_JOB"
-_NEWS_SECONDS = 0.25
+_HEARTBEAT_SECONDS = 0.25
 _CHUNK_BYTES = 2**20
 
 
@@ -27,15 +27,15 @@ def in_a_job() -> bool:
 
 
 @functools.cache
-def link() -> Link:
+def client() -> DriverClient:
     if not in_a_job():
         raise RuntimeError(
             "This is not a FineTuneJob. Run the script with `finetune run` or `finetune submit`."
         )
-    return Link(json.loads(os.environ[_VARIABLE]))
+    return DriverClient(json.loads(os.environ[_VARIABLE]))
 
 
-class Link:
+class DriverClient:
     def __init__(self, job: dict[str, Any]) -> None:
         self.job, self.scratch = job, Path(job["notice"])
         self.points: deque[dict[str, Any]] = deque(maxlen=100_000)
@@ -65,17 +65,17 @@ class Link:
 
     def flush(self) -> None:
         with self._sending:
-            noticed = (self.scratch / "stop").exists()
-            news = {
+            signalled = (self.scratch / "stop").exists()
+            heartbeat = {
                 "points": [self.points.popleft() for _ in range(len(self.points))],
                 "totalSteps": self.total_steps,
                 "listens": bool(self._busy),
-                "noticed": noticed,
+                "signalled": signalled,
             }
             try:
-                answer = self.call("/news", json.dumps(news).encode())
+                answer = self.call("/heartbeat", json.dumps(heartbeat).encode())
             except (OSError, http.client.HTTPException):
-                answer = {"stop": self._told_to_stop, "over": noticed}
+                answer = {"stop": self._told_to_stop, "over": signalled}
             self._told_to_stop = answer["stop"]
             if answer["over"]:
                 os._exit(1)  # frees the pod, and the run folder may soon be another attempt's
@@ -104,7 +104,7 @@ class Link:
     def _request(self, route: str, body: bytes | IO[bytes], query: dict[str, Any]) -> Iterator[Any]:
         length = len(body) if isinstance(body, bytes) else os.fstat(body.fileno()).st_size
         headers = {"Authorization": self.job["key"], "Content-Length": str(length)}
-        timeout = 5 if route == "/news" else None  # storage may take long over a large file
+        timeout = 5 if route == "/heartbeat" else None  # storage may take long over a large file
         connection = http.client.HTTPConnection(
             self.job["host"], self.job["port"], timeout, blocksize=_CHUNK_BYTES
         )
@@ -117,5 +117,5 @@ class Link:
 
     def _keep_in_touch(self) -> None:
         while True:
-            time.sleep(_NEWS_SECONDS)
+            time.sleep(_HEARTBEAT_SECONDS)
             self.flush()

@@ -12,7 +12,7 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 
 import finetune_script as job
-from finetune_script._client import in_a_job, link
+from finetune_script._client import client, in_a_job
 
 _LOSS_SECONDS = 0.25  # reading a loss waits for the GPU
 
@@ -52,7 +52,7 @@ class FineTuneCallback(Callback):
             job.report(trainer.global_step, metrics=metrics)
 
     def on_train_end(self, trainer: Trainer, module: Any) -> None:
-        link().flush()
+        client().flush()
 
     def _loss(self, trainer: Trainer, outputs: Any) -> float | None:
         if not (outputs and "loss" in outputs) or time.monotonic() - self._loss_read_at < _LOSS_SECONDS:
@@ -62,7 +62,7 @@ class FineTuneCallback(Callback):
 
     def _save(self, trainer: Trainer) -> None:
         # The same path on every pod, which sharded strategies expect.
-        folder = Path(trainer.strategy.broadcast(tempfile.mktemp(dir=link().scratch)))
+        folder = Path(trainer.strategy.broadcast(tempfile.mktemp(dir=client().scratch)))
         folder.mkdir(exist_ok=True)
         trainer.save_checkpoint(folder / "last.ckpt")
         if trainer.local_rank == 0 and not trainer.is_global_zero:
@@ -71,5 +71,5 @@ class FineTuneCallback(Callback):
         if trainer.is_global_zero:
             job.save_checkpoint(folder, self._step)
         trainer.strategy.barrier()
-        link().note_save()
+        client().note_save()
         shutil.rmtree(folder, ignore_errors=True)

@@ -12,7 +12,7 @@ import torch
 from transformers import Trainer, TrainerCallback
 
 import finetune_script as job
-from finetune_script._client import in_a_job, link
+from finetune_script._client import client, in_a_job
 
 _BEST = "best"
 
@@ -60,9 +60,9 @@ class FineTuneCallback(TrainerCallback):
         self._accelerator.wait_for_everyone()
         if state.is_world_process_zero:
             if args.load_best_model_at_end and state.best_model_checkpoint:
-                link().upload("/checkpoint/put", Path(state.best_model_checkpoint), f"{_BEST}/", step=step)
+                client().upload("/checkpoint/put", Path(state.best_model_checkpoint), f"{_BEST}/", step=step)
             job.save_checkpoint(folder, step)
-        link().note_save()
+        client().note_save()
         if self._anyone(job.must_stop()):
             job.stop()
         if self._saves_for_us and state.is_local_process_zero and str(folder) != state.best_model_checkpoint:
@@ -70,7 +70,7 @@ class FineTuneCallback(TrainerCallback):
         self._saves_for_us = False
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        link().flush()
+        client().flush()
 
     def _anyone(self, flag: bool) -> bool:
         return bool(self._accelerator.reduce(torch.tensor(int(flag), device=self._accelerator.device), "sum"))

@@ -10,7 +10,7 @@ from finetune.manifest import read_override
 from finetune.tables import Table
 from finetune_api.status import Status
 from tests.client.test_commands import finetune
-from tests.engine.runs import plan_for, train
+from tests.engine.runs import config_for, train
 from tests.samples import write_manifest
 from tests.scripts import custom
 
@@ -118,7 +118,7 @@ def test_without_a_cluster_there_is_one_line(tmp_path, command):
     ],
 )
 def test_predict_tries_each_kind_of_model(workspace, task, given, field):
-    train(plan_for(workspace, task=task, training={"maxSteps": 2}))
+    train(config_for(workspace, task=task, training={"maxSteps": 2}))
 
     done = finetune("predict", workspace / "run", given.format(home=workspace), "-o", "json")
 

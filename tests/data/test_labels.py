@@ -2,15 +2,15 @@ import pytest
 
 from finetune_api.reasons import JobError
 from finetune_api.spec import Columns, Data
-from finetune_runtime.data.labels import LabelTally, classes_of
+from finetune_runtime.data.labels import LabelCounter, fit_label_encoder
 
 
 def classes(train, validation=(), **settings):
-    tallies = LabelTally(), LabelTally()
+    tallies = LabelCounter(), LabelCounter()
     for tally, labels in zip(tallies, (train, validation), strict=True):
         for number, label in enumerate(labels, 1):
             tally.add(label, f"row {number}")
-    return classes_of("rows.csv", *tallies, Data(train="rows.csv", **settings))
+    return fit_label_encoder("rows.csv", *tallies, Data(train="rows.csv", **settings))
 
 
 def test_numeric_labels_keep_their_order():

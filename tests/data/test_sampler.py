@@ -3,21 +3,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from finetune_api.spec import Training
-from finetune_runtime.data.sampler import Order, held_out, pieces_within
-from finetune_runtime.engine.distributed import Group
+from finetune_runtime.data.sampler import BatchSampler, make_micro_batches, stratified_holdout
+from finetune_runtime.engine.distributed import DistContext
 
 
 @given(st.integers(1, 200), st.integers(1, 64), st.integers(1, 9), st.integers(1, 9), st.integers(0, 3))
 def test_an_epoch_has_every_row_once_however_it_is_divided(
     rows, batch_size, workers, micro_batch_size, epoch
 ):
-    order = Order(rows, Training(batch_size=batch_size))
+    sampler = BatchSampler(rows, Training(batch_size=batch_size))
     seen = [
         row
-        for step in range(epoch * order.steps_per_epoch, (epoch + 1) * order.steps_per_epoch)
+        for step in range(epoch * sampler.steps_per_epoch, (epoch + 1) * sampler.steps_per_epoch)
         for rank in range(workers)
-        for piece in pieces_within(
-            Group(rank, workers, None).share_of(order.batch(step), rank),
+        for piece in make_micro_batches(
+            DistContext(rank, workers, None).share_of(sampler.batch(step), rank),
             np.ones(rows),
             micro_batch_size,
             None,
@@ -29,9 +29,9 @@ def test_an_epoch_has_every_row_once_however_it_is_divided(
 
 def test_the_order_is_the_same_in_every_release():
     """A checkpoint holds only a step, so a change here would make resumed runs skip and repeat rows."""
-    order = Order(10, Training(batch_size=5, seed=7))
-    assert [order.batch(step).tolist() for step in (0, 2)] == [[0, 1, 5, 7, 6], [9, 8, 5, 6, 2]]
-    assert Order(10, Training(batch_size=5, seed=8)).batch(0).tolist() != order.batch(0).tolist()
+    sampler = BatchSampler(10, Training(batch_size=5, seed=7))
+    assert [sampler.batch(step).tolist() for step in (0, 2)] == [[0, 1, 5, 7, 6], [9, 8, 5, 6, 2]]
+    assert BatchSampler(10, Training(batch_size=5, seed=8)).batch(0).tolist() != sampler.batch(0).tolist()
 
 
 @given(st.lists(st.integers(1, 40), min_size=2, max_size=12), st.floats(0.01, 0.5), st.integers(0, 9))
@@ -39,7 +39,7 @@ def test_held_out_rows_are_a_share_of_every_class(sizes, share, seed):
     sizes[0] += 1
     classes = np.repeat(np.arange(len(sizes)), sizes)
 
-    mask = held_out(classes, share, seed)
+    mask = stratified_holdout(classes, share, seed)
 
     assert mask.any()
     assert set(classes[~mask]) == set(classes)

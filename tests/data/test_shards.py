@@ -3,7 +3,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from finetune_runtime.data.sampler import pieces_within
+from finetune_runtime.data.sampler import make_micro_batches
 from finetune_runtime.data.shards import Shards, write_shards
 
 
@@ -22,7 +22,7 @@ def test_any_rows_come_back_from_any_layout(tmp_path_factory, sizes, shard_bytes
 @given(st.lists(st.integers(1, 50)), st.integers(1, 9), st.integers(1, 200))
 def test_pieces_hold_every_row_once_and_keep_their_limits(sizes, max_rows, max_tokens):
     sizes = np.array(sizes, dtype=int)
-    pieces = pieces_within(np.arange(len(sizes)), sizes, max_rows, max_tokens)
+    pieces = make_micro_batches(np.arange(len(sizes)), sizes, max_rows, max_tokens)
 
     assert sorted(row for piece in pieces for row in piece) == list(range(len(sizes)))
     assert all(len(piece) <= max_rows for piece in pieces)

@@ -15,8 +15,8 @@ from finetune_api.reasons import JobError
 from finetune_api.spec import Data
 from finetune_runtime.data.columns import MAX_ROW_LENGTH
 from finetune_runtime.data.sources import Source
-from finetune_runtime.data.tables import Omissions, read_tables, read_texts
-from finetune_runtime.storage import place_at
+from finetune_runtime.data.tables import SkipStats, read_tables, read_texts
+from finetune_runtime.storage import storage_path
 from tests.samples import write_csv
 
 NAMED = {"text": "text", "label": "label"}
@@ -37,11 +37,9 @@ def read(tmp_path):
     return read
 
 
-def pairs(path, wanted=NAMED, omissions=None, **settings):
-    source, data = Source("train", place_at(path), path.parent), Data(train="rows", **settings)
-    return [
-        (row["text"], row["label"]) for row in read_tables(source, data, [wanted], omissions or Omissions())
-    ]
+def pairs(path, wanted=NAMED, skips=None, **settings):
+    source, data = Source("train", storage_path(path), path.parent), Data(train="rows", **settings)
+    return [(row["text"], row["label"]) for row in read_tables(source, data, [wanted], skips or SkipStats())]
 
 
 def workbook(**sheets):
@@ -123,10 +121,10 @@ def test_folders_and_patterns_are_read_in_order_and_other_files_counted(tmp_path
         write_csv(folder / name, rows)
     write_csv(folder / "more/.ipynb_checkpoints/c.csv", ROWS)
     (folder / "notes.md").touch()
-    omissions = Omissions()
+    skips = SkipStats()
 
-    assert pairs(folder, omissions=omissions) == pairs(folder / "**/*.csv") == ROWS
-    assert omissions.files == [f"{folder}/notes.md"]
+    assert pairs(folder, skips=skips) == pairs(folder / "**/*.csv") == ROWS
+    assert skips.files == [f"{folder}/notes.md"]
     assert pairs(folder / "*.csv") == ROWS[:2]
 
 
@@ -134,17 +132,17 @@ def test_running_text_keeps_its_lines_and_empty_documents_are_counted(tmp_path):
     text = " = Title = \n \nOne line\x85 of many.\n" * 5000
     (tmp_path / "a.txt").write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
     (tmp_path / "b.jsonl").write_text('{"text": " "}\n{"text": "last"}\n{"text": null}')
-    omissions = Omissions()
+    skips = SkipStats()
 
     rows = list(
         read_texts(
-            Source("train", place_at(tmp_path), tmp_path), Data(train="."), {"text": "text"}, omissions
+            Source("train", storage_path(tmp_path), tmp_path), Data(train="."), {"text": "text"}, skips
         )
     )
 
     assert len(rows) == 3
     assert "".join(row["text"] for row in rows) == text + "last"
-    assert omissions.empty_rows == 2
+    assert skips.empty_rows == 2
 
 
 def test_a_hub_data_sets_class_numbers_become_its_names(tmp_path):

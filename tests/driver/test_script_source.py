@@ -9,12 +9,15 @@ import pytest
 
 from finetune_api.reasons import JobError
 from finetune_api.spec import Custom
-from finetune_runtime.storage import place_at
+from finetune_runtime.driver.script import source as code
+from finetune_runtime.storage import storage_path
 
 
 def fetch(tmp_path, source, script="train.py"):
     custom = Custom(script=script, source=source)
-    return code.fetch_code(custom, lambda location: place_at(tmp_path / location), tmp_path / "scratch/code")
+    return code.fetch_code(
+        custom, lambda location: storage_path(tmp_path / location), tmp_path / "scratch/code"
+    )
 
 
 def write_tar(path, **files):

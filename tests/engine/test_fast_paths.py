@@ -16,7 +16,7 @@ from torch.nn.functional import cross_entropy
 from finetune_api.base import now
 from finetune_api.spec import Lora
 from finetune_runtime.engine import dataloader
-from finetune_runtime.engine.checkpointer import Saver
+from finetune_runtime.engine.checkpointer import AsyncCheckpointer
 from finetune_runtime.engine.grad_sync import ReplicatedGradients
 from finetune_runtime.engine.model import set_training, trainable
 from finetune_runtime.engine.paths import compiled
@@ -25,7 +25,7 @@ from finetune_runtime.engine.paths.cpu_dropout import CpuDropout
 from finetune_runtime.engine.paths.layout import Layout
 from finetune_runtime.engine.paths.plain import PlainPath
 from finetune_runtime.engine.paths.unpadded import IMAGE_MODELS, UnpaddedPath
-from finetune_runtime.engine.paths.unpadding import PACKABLE, Packer, bucket, layers_of
+from finetune_runtime.engine.paths.unpadding import UNPADDABLE, Unpadder, bucket, layers_of
 from finetune_runtime.engine.paths.working_copy import WorkingCopy
 from finetune_runtime.models.loader import Loaded
 from finetune_runtime.models.lora import add_adapters
@@ -36,7 +36,7 @@ from finetune_runtime.tasks.common.cross_entropy import BLOCK_LOGITS, NO_LABEL, 
 from finetune_runtime.tasks.common.language_model import targets_at
 from finetune_runtime.tasks.image_classification import ImageClassification
 from finetune_runtime.tasks.text_classification import TextClassification
-from tests.engine.runs import ALONE, model_bytes, plan_for, train
+from tests.engine.runs import ALONE, config_for, model_bytes, train
 from tests.engine.stand_ins import flash_attention_on_cpu
 
 PAD, LENGTHS = 1, [19, 3, 11, 2, 7]
@@ -119,7 +119,7 @@ class Paths:
         set_training(model)
         self.plain = PlainPath(model, task, self._gradients, torch.float32)
         self.fast = kind(WorkingCopy(model, self._gradients, torch.float32), task, 40)
-        self.fast._packer = self.fast._packer and replace(self.fast._packer, **AS_ON[device])
+        self.fast._unpadder = self.fast._unpadder and replace(self.fast._unpadder, **AS_ON[device])
 
     def outcome(self, path, *batches):
         self._gradients.buffer.fill_(1)  # which the first micro-batch must replace
@@ -134,7 +134,7 @@ class Paths:
 
 @pytest.mark.parametrize("device", AS_ON)
 @pytest.mark.parametrize("classifies", [True, False])
-@pytest.mark.parametrize("architecture", sorted(PACKABLE))
+@pytest.mark.parametrize("architecture", sorted(UNPADDABLE))
 def test_unpadded_a_batch_has_the_same_loss_and_gradients(architecture, classifies, device):
     paths, seen = Paths(text_model(architecture, classifies), classifies, device), []
     layers_of(paths.fast.model)[1].register_forward_pre_hook(
@@ -153,7 +153,7 @@ def test_adapters_and_recomputed_layers_have_the_same_loss_and_gradients(archite
     Paths(model, False, "an H100").assert_same(text_batch(False))
 
 
-@pytest.mark.parametrize("architecture", sorted(PACKABLE))
+@pytest.mark.parametrize("architecture", sorted(UNPADDABLE))
 def test_attention_with_next_to_no_dropout_is_the_plain_one(architecture):
     paths = Paths(text_model(architecture, classifies=True, dropout=1e-9), classifies=True)
     paths.assert_same(text_batch(True), text_batch(True, [19]))
@@ -162,7 +162,7 @@ def test_attention_with_next_to_no_dropout_is_the_plain_one(architecture):
 @given(st.lists(st.integers(1, 300), min_size=1, max_size=40), st.integers(0, 200))
 def test_offsets_cover_every_packed_token_with_rows_that_the_kernel_takes(lengths, spare):
     longest = max(lengths) + spare
-    batch = Packer(PAD, longest, varlen=True, few_shapes=True).lay_out(text_batch(False, lengths))
+    batch = Unpadder(PAD, longest, varlen=True, few_shapes=True).lay_out(text_batch(False, lengths))
 
     sizes = batch["offsets"].diff().tolist()
     assert sizes[: len(lengths)] == lengths
@@ -174,7 +174,7 @@ def test_offsets_cover_every_packed_token_with_rows_that_the_kernel_takes(length
 KINDS_OF_LAYER = {"modernbert": 2, "gemma3_text": 1}
 
 
-@pytest.mark.parametrize("architecture", sorted(PACKABLE))
+@pytest.mark.parametrize("architecture", sorted(UNPADDABLE))
 def test_one_compiled_graph_serves_each_kind_of_layer_at_every_size(monkeypatch, architecture):
     graphs, runs = [], []
 
@@ -241,19 +241,19 @@ def test_images_decoded_by_other_processes_give_the_same_model(workspace, monkey
     job["training"]["optimize"] = "none"  # the self-check decodes images too
     collate, in_this_process = ImageClassification.collate, []
 
-    def watched(task, rows, chance):
-        if chance.epoch is not None:
-            in_this_process.extend(chance.rows)
-        return collate(task, rows, chance)
+    def watched(task, rows, rng):
+        if rng.epoch is not None:
+            in_this_process.extend(rng.rows)
+        return collate(task, rows, rng)
 
     monkeypatch.setattr(ImageClassification, "collate", watched)
-    train(plan_for(workspace, "plain", **job))
+    train(config_for(workspace, "plain", **job))
     assert in_this_process
 
     in_this_process.clear()
     children = psutil.Process().children()
     monkeypatch.setattr(dataloader, "PREFETCHING_DEVICES", {"cpu"})
-    train(plan_for(workspace, "ahead", **job))
+    train(config_for(workspace, "ahead", **job))
     assert not in_this_process
     assert psutil.Process().children() == children
     assert model_bytes(workspace, "ahead") == model_bytes(workspace, "plain")
@@ -265,7 +265,7 @@ def test_saving_starts_no_team_of_threads_beside_trainings(workspace, request):
 
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(2)
-    saver, parts = Saver(plan_for(workspace), 0, 1), {"model": {"large": torch.ones(10**6)}}
+    saver, parts = AsyncCheckpointer(config_for(workspace), 0, 1), {"model": {"large": torch.ones(10**6)}}
     before = native_threads()
 
     saver.reserve(parts)

@@ -10,24 +10,24 @@ import torch
 
 from finetune_api.reasons import JobError, Reason
 from finetune_runtime.engine import grad_sync
-from finetune_runtime.engine.distributed import Group
+from finetune_runtime.engine.distributed import DistContext
 from finetune_runtime.engine.paths import attention, compiled, cuda_graphs, unpadded
 from finetune_runtime.engine.paths.cpu_dropout import CpuDropout
-from finetune_runtime.engine.paths.lora import LowRankLinear
+from finetune_runtime.engine.paths.lora import FusedLoraLinear
 from finetune_runtime.engine.paths.plain import PlainPath
 from finetune_runtime.engine.paths.unpadded import UnpaddedPath
 from finetune_runtime.engine.paths.working_copy import WorkingCopy
 from finetune_runtime.engine.selection import compile_cache, ladder, rungs
-from finetune_runtime.engine.trainer import Loop
-from finetune_runtime.storage import place_at
+from finetune_runtime.engine.trainer import Trainer
+from finetune_runtime.storage import storage_path
 from finetune_runtime.tasks.common import classifier
 from tests.engine.runs import (
     ALONE,
+    config_for,
     executions_in,
     limited_to,
     model_bytes,
     on_ranks,
-    plan_for,
     train,
     weights,
 )
@@ -36,10 +36,10 @@ from tests.engine.test_training import EXACT, assert_same_model
 from tests.samples import write_model
 
 
-def run(plan, group=ALONE):
+def run(config, group=ALONE):
     """Unlike `train`, it lets a path fail."""
     events = []
-    return Loop(plan, group, events.append, bool).run(), events
+    return Trainer(config, group, events.append, bool).run(), events
 
 
 def wrap(patch, owner, name, wrapper):
@@ -55,8 +55,8 @@ def as_on_a_gpu(monkeypatch):
         monkeypatch.setattr(rungs, "why_not_on", lambda _, rung: None if rung in open_rungs else "Closed.")
 
     only("unpadded", "graphs", "compiled")
-    packer = unpadded.Packer
-    monkeypatch.setattr(unpadded, "Packer", lambda pad, longest, *_: packer(pad, longest, True, True))
+    packer = unpadded.Unpadder
+    monkeypatch.setattr(unpadded, "Unpadder", lambda pad, longest, *_: packer(pad, longest, True, True))
     monkeypatch.setattr(cuda_graphs, "Recorder", Tape)
     monkeypatch.setattr(rungs, "SECONDS_WORTH_COMPILING", 0)
     with flash_attention_on_cpu():
@@ -80,7 +80,7 @@ def test_a_job_says_which_path_ran_and_why_no_higher(workspace, caplog, architec
     caplog.set_level("INFO", "finetune_runtime")
     write_model(workspace / "model", architecture)
 
-    trained, events = train(plan_for(workspace, training={"epochs": 30} | training))
+    trained, events = train(config_for(workspace, training={"epochs": 30} | training))
 
     assert executions_in(events) == [trained.execution]
     assert (trained.execution.path, trained.execution.reason) == (path, reason)
@@ -140,10 +140,10 @@ def it_raises(patch):
 )
 def test_a_faulty_rung_leaves_no_trace_in_the_model(workspace, monkeypatch, sabotage, said, precision):
     training = {"precision": precision, "maxSteps": 4}
-    train(plan_for(workspace, "plain", training=training | {"optimize": "none"}))
+    train(config_for(workspace, "plain", training=training | {"optimize": "none"}))
     sabotage(monkeypatch)
 
-    trained, _ = run(plan_for(workspace, training=training))
+    trained, _ = run(config_for(workspace, training=training))
 
     assert trained.execution.path == "plain"
     assert trained.execution.reason.startswith("The unpadded path failed: ")
@@ -156,10 +156,10 @@ def test_on_a_gpu_an_exception_leaves_the_next_rung_to_a_new_process(workspace, 
     it_raises(monkeypatch)
 
     with pytest.raises(JobError, match="ZeroDivisionError") as ended:
-        run(plan_for(workspace))
+        run(config_for(workspace))
 
     assert ended.value.reason == Reason.PATH_FAILED
-    assert "ZeroDivisionError" in run(plan_for(workspace, attempt=2))[0].execution.reason
+    assert "ZeroDivisionError" in run(config_for(workspace, attempt=2))[0].execution.reason
 
 
 def test_a_fault_behind_a_matrix_of_zeros_is_found(workspace, monkeypatch):
@@ -167,8 +167,8 @@ def test_a_fault_behind_a_matrix_of_zeros_is_found(workspace, monkeypatch):
         layer.down.requires_grad_(False)
         return original(layer, inputs)
 
-    wrap(monkeypatch, LowRankLinear, "forward", without_down)
-    trained, _ = run(plan_for(workspace, task="sft", model={"lora": {}}, training={"maxSteps": 1}))
+    wrap(monkeypatch, FusedLoraLinear, "forward", without_down)
+    trained, _ = run(config_for(workspace, task="sft", model={"lora": {}}, training={"maxSteps": 1}))
     assert "lora_A" in trained.execution.reason
 
 
@@ -180,15 +180,15 @@ def test_the_try_is_written_down_before_the_rung_runs_and_its_verdict_is_kept(wo
         original(*arguments)
 
     wrap(monkeypatch, UnpaddedPath, "backward", watched)
-    train(plan_for(workspace), stop_after=2)
+    train(config_for(workspace), stop_after=2)
     assert seen == ["unpadded", "unpadded", None, None]
 
-    _, events = train(plan_for(workspace, attempt=2), stop_after=2)
+    _, events = train(config_for(workspace, attempt=2), stop_after=2)
     assert seen[4:] == [None, None]
     assert executions_in(events)[0].path == "unpadded"
 
     monkeypatch.setattr(ladder, "REVISION", 0)  # as other hardware or another torch would
-    train(plan_for(workspace, attempt=3), stop_after=1)
+    train(config_for(workspace, attempt=3), stop_after=1)
     assert seen[6] == "unpadded"
 
 
@@ -198,7 +198,7 @@ def test_a_slow_rung_is_left_only_where_a_stopwatch_decides(workspace, monkeypat
     monkeypatch.setattr(ladder, "STEPS_WORTH_TIMING", 0)
     wrap(monkeypatch, UnpaddedPath, "backward", lambda original, *rest: (time.sleep(0.3), original(*rest)))
 
-    trained, _ = train(plan_for(workspace, training={"maxSteps": 1}))
+    trained, _ = train(config_for(workspace, training={"maxSteps": 1}))
 
     assert trained.execution.path == path
     assert (
@@ -215,7 +215,7 @@ def test_graphs_are_tried_above_a_rung_that_is_right_but_slow(workspace, monkeyp
         wrap(monkeypatch, kind, "backward", lambda f, *rest, wait=launching: (time.sleep(wait), f(*rest)))
     monkeypatch.setattr(rungs, "_SECONDS_OF_LAUNCHES", 60)
 
-    trained, _ = train(plan_for(workspace, training={"maxSteps": 1}))
+    trained, _ = train(config_for(workspace, training={"maxSteps": 1}))
 
     assert trained.execution.path == "graphs"
     assert trained.execution.speedup > 1
@@ -234,11 +234,11 @@ def test_graphs_are_tried_above_a_rung_that_is_right_but_slow(workspace, monkeyp
 def test_in_graphs_and_resumed_a_job_ends_with_the_bits_of_the_rung_below(workspace, as_on_a_gpu, job):
     job["training"] |= {"maxSteps": 9}
     as_on_a_gpu("unpadded")
-    train(plan_for(workspace, "eager", **job))
+    train(config_for(workspace, "eager", **job))
     as_on_a_gpu("unpadded", "graphs")
 
-    train(plan_for(workspace, **job), stop_after=2)
-    trained, _ = train(plan_for(workspace, attempt=2, **job))
+    train(config_for(workspace, **job), stop_after=2)
+    trained, _ = train(config_for(workspace, attempt=2, **job))
 
     assert trained.execution.path == "graphs"
     assert model_bytes(workspace) == model_bytes(workspace, "eager")
@@ -246,17 +246,17 @@ def test_in_graphs_and_resumed_a_job_ends_with_the_bits_of_the_rung_below(worksp
 
 def test_a_graph_that_ignores_its_inputs_is_found_at_whichever_shape(workspace, monkeypatch, as_on_a_gpu):
     as_on_a_gpu("unpadded")
-    train(plan_for(workspace, "eager"))
+    train(config_for(workspace, "eager"))
     as_on_a_gpu("unpadded", "graphs")
     # An epoch's last batch has four rows.
     monkeypatch.setattr(cuda_graphs, "pinned", lambda values, _: values * (values.shape != (4,)))
 
-    trained, events = run(plan_for(workspace))
+    trained, events = run(config_for(workspace))
 
     assert [execution.path for execution in executions_in(events)] == ["graphs", "unpadded"]
     assert trained.execution.reason.startswith("The graphs path failed: the ")
     assert model_bytes(workspace) == model_bytes(workspace, "eager")
-    assert run(plan_for(workspace, attempt=2))[0].execution.path == "unpadded"
+    assert run(config_for(workspace, attempt=2))[0].execution.path == "unpadded"
 
 
 def test_out_of_memory_drops_the_graphs_before_it_splits_the_batch(
@@ -266,23 +266,23 @@ def test_out_of_memory_drops_the_graphs_before_it_splits_the_batch(
     monkeypatch.setattr(
         cuda_graphs, "Recorder", type("Uncompiled", (Tape,), {"record": lambda _, work: work})
     )
-    train(plan_for(workspace, "plain", training=EXACT | {"optimize": "none"}))
+    train(config_for(workspace, "plain", training=EXACT | {"optimize": "none"}))
     events = []
 
     def notify(event):
         events.append(event)
-        if event.kind == "advanced":
+        if event.kind == "progress":
             monkeypatch.setattr(classifier, "logits_of", limited)
 
     limited = limited_to(8, classifier.logits_of)
-    trained = Loop(plan_for(workspace, training=EXACT), ALONE, notify, bool).run()
+    trained = Trainer(config_for(workspace, training=EXACT), ALONE, notify, bool).run()
 
     reasons = [execution.reason for execution in executions_in(events)]
     assert reasons[:2] == [None, "The graphs path does not fit in the GPU's memory."]
     assert trained.execution.path == "compiled"
-    assert [event for event in events if event.kind == "advanced"][-1].progress.micro_batch_size == 8
+    assert [event for event in events if event.kind == "progress"][-1].progress.micro_batch_size == 8
     assert_same_model(weights(workspace), weights(workspace, "plain"))
-    assert train(plan_for(workspace, attempt=2, training=EXACT))[0].execution.path == "compiled"
+    assert train(config_for(workspace, attempt=2, training=EXACT))[0].execution.path == "compiled"
 
 
 def test_compiled_it_trains_with_the_same_dropout_and_resumes_from_its_own_cache(
@@ -291,14 +291,16 @@ def test_compiled_it_trains_with_the_same_dropout_and_resumes_from_its_own_cache
     """With Inductor itself."""
     job = {"task": "masked-lm", "training": EXACT}
     as_on_a_gpu("unpadded")
-    train(plan_for(workspace, "eager", **job))
+    train(config_for(workspace, "eager", **job))
     as_on_a_gpu("unpadded", "compiled")
     counters = torch._dynamo.utils.counters
 
     for attempt, stop_after in ((1, 3), (2, None)):
         monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / f"pod-{attempt}"))
         counters.clear()
-        trained, _ = train(replace(plan_for(workspace, attempt=attempt, **job), cache_key="own"), stop_after)
+        trained, _ = train(
+            replace(config_for(workspace, attempt=attempt, **job), cache_key="own"), stop_after
+        )
         assert bool(counters["inductor"]["fxgraph_cache_miss"]) == (attempt == 1)
 
     assert counters["inductor"]["fxgraph_cache_hit"]
@@ -307,7 +309,7 @@ def test_compiled_it_trains_with_the_same_dropout_and_resumes_from_its_own_cache
 
 
 def test_only_the_jobs_own_compiled_code_is_loaded(tmp_path, monkeypatch):
-    loaded, file = [], place_at(tmp_path / "compiled.bin")
+    loaded, file = [], storage_path(tmp_path / "compiled.bin")
     monkeypatch.setattr(torch.compiler, "save_cache_artifacts", lambda: (b"code", None))
     monkeypatch.setattr(torch.compiler, "load_cache_artifacts", loaded.append)
     compile_cache.CompileCache(file, "key", "H100").save()
@@ -331,11 +333,11 @@ def test_only_the_jobs_own_compiled_code_is_loaded(tmp_path, monkeypatch):
 def test_a_short_job_is_not_compiled(workspace, monkeypatch, as_on_a_gpu):
     monkeypatch.setattr(rungs, "SECONDS_WORTH_COMPILING", 300)
     monkeypatch.setattr(ladder, "STEPS_WORTH_TIMING", 0)
-    trained, _ = train(plan_for(workspace, training={"maxSteps": 2}))
+    trained, _ = train(config_for(workspace, training={"maxSteps": 2}))
     assert trained.execution.reason == "Too little training is left to repay compiling."
 
 
-def with_a_fault_on_the_last_rank(group, plan, at_pass):
+def with_a_fault_on_the_last_rank(group, config, at_pass):
     passes = iter(range(10**9))
 
     def failing(original, copy, number):
@@ -347,16 +349,16 @@ def with_a_fault_on_the_last_rank(group, plan, at_pass):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(grad_sync, "SLICE_SIZE", 1000)
         wrap(patch, WorkingCopy, "_store", failing)
-        return run(plan, group)
+        return run(config, group)
 
 
 @pytest.mark.parametrize(("at_pass", "paths"), [(0, ["plain"]), (5, ["unpadded", "plain"])])
 def test_all_ranks_step_down_when_one_must(workspace, tmp_path, at_pass, paths):
     write_model(workspace / "model", dropout=0.0)
-    train(plan_for(workspace, "alone", training=EXACT))
+    train(config_for(workspace, "alone", training=EXACT))
 
     (trained, events), (other, _) = on_ranks(
-        2, tmp_path, with_a_fault_on_the_last_rank, plan_for(workspace, training=EXACT), at_pass
+        2, tmp_path, with_a_fault_on_the_last_rank, config_for(workspace, training=EXACT), at_pass
     )
 
     assert list(dict.fromkeys(execution.path for execution in executions_in(events))) == paths
@@ -365,7 +367,7 @@ def test_all_ranks_step_down_when_one_must(workspace, tmp_path, at_pass, paths):
     assert_same_model(weights(workspace), weights(workspace, "alone"))
 
 
-def over_a_slow_network(group, plan):
+def over_a_slow_network(group, config):
     """Returns the execution, and for each slice of the last step whether it left during the pass."""
     early, passing = [], []
 
@@ -380,15 +382,15 @@ def over_a_slow_network(group, plan):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(grad_sync, "SLICE_SIZE", 1000)
-        wrap(patch, Group, "start_adding_up", sending)
+        wrap(patch, DistContext, "all_reduce_async", sending)
         wrap(patch, torch.Tensor, "backward", backward)
         wrap(patch, grad_sync.ReplicatedGradients, "wait", lambda f, own: (time.sleep(0.5), f(own)))
-        return train(plan, group=group)[0].execution, early
+        return train(config, group=group)[0].execution, early
 
 
 def test_slices_leave_during_the_pass_and_a_slow_network_is_named(workspace, tmp_path):
-    plan = plan_for(workspace, training=EXACT)
-    (execution, early), _ = on_ranks(2, tmp_path, over_a_slow_network, plan)
+    config = config_for(workspace, training=EXACT)
+    (execution, early), _ = on_ranks(2, tmp_path, over_a_slow_network, config)
 
     assert len(early) > 5 * 9
     assert all(early)

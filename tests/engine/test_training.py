@@ -10,17 +10,17 @@ from sklearn.metrics import accuracy_score, f1_score, matthews_corrcoef, precisi
 
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import Training
-from finetune_runtime.data.sampler import Order
-from finetune_runtime.engine.events import Advanced
+from finetune_runtime.data.sampler import BatchSampler
+from finetune_runtime.engine.events import ProgressUpdate
 from finetune_runtime.engine.loss_scale import LossScale
 from finetune_runtime.engine.optimizer import schedule_at
 from finetune_runtime.tasks.common import classifier
 from finetune_runtime.tasks.common.class_counts import ClassCounts
 from tests.engine.runs import (
+    config_for,
     history_in,
     limited_to,
     on_ranks,
-    plan_for,
     train,
     train_on_rank,
     train_with_little_memory_on_one_rank,
@@ -47,8 +47,8 @@ def assert_same_model(ours, theirs):
 
 def test_it_trains_as_a_textbook_loop_does(no_dropout):
     settings = EXACT | {"warmupRatio": 0.25, "weightDecay": 0.3, "maxGradNorm": 0.05, "schedule": "cosine"}
-    plan = plan_for(no_dropout, training=settings)
-    train(plan)
+    config = config_for(no_dropout, training=settings)
+    train(config)
 
     torch.manual_seed(0)
     model = transformers.AutoModelForSequenceClassification.from_pretrained(
@@ -62,7 +62,9 @@ def test_it_trains_as_a_textbook_loop_does(no_dropout):
     schedule = transformers.get_cosine_schedule_with_warmup(optimizer, 2, 9)
     rows = sample_rows(100)
     for step in range(9):
-        texts, names = zip(*(rows[row] for row in Order(100, plan.spec.training).batch(step)), strict=True)
+        texts, names = zip(
+            *(rows[row] for row in BatchSampler(100, config.spec.training).batch(step)), strict=True
+        )
         labels = torch.tensor([["bird", "fruit", "tool"].index(name) for name in names])
         model(**tokenizer(list(texts), padding=True, return_tensors="pt"), labels=labels).loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 0.05)
@@ -110,10 +112,10 @@ def test_the_loss_scale_moves_as_torchs_and_goes_on_from_its_state():
 
 
 def test_micro_batches_and_workers_do_not_change_the_result(no_dropout, tmp_path):
-    whole, _ = train(plan_for(no_dropout, "whole", training=EXACT))
-    train(plan_for(no_dropout, "single-rows", training=EXACT | {"microBatchSize": 1}))
+    whole, _ = train(config_for(no_dropout, "whole", training=EXACT))
+    train(config_for(no_dropout, "single-rows", training=EXACT | {"microBatchSize": 1}))
     # An epoch's last batch has four rows, so one of the five gets none.
-    shared = on_ranks(5, tmp_path, train_on_rank, plan_for(no_dropout, "shared", training=EXACT))
+    shared = on_ranks(5, tmp_path, train_on_rank, config_for(no_dropout, "shared", training=EXACT))
 
     assert_same_model(weights(no_dropout, "single-rows"), weights(no_dropout, "whole"))
     assert_same_model(weights(no_dropout, "shared"), weights(no_dropout, "whole"))
@@ -121,27 +123,27 @@ def test_micro_batches_and_workers_do_not_change_the_result(no_dropout, tmp_path
 
 
 def test_out_of_memory_on_one_rank_splits_the_batch_on_all(no_dropout, tmp_path):
-    train(plan_for(no_dropout, "whole", training=EXACT))
-    plan = plan_for(no_dropout, training=EXACT)
+    train(config_for(no_dropout, "whole", training=EXACT))
+    config = config_for(no_dropout, training=EXACT)
 
-    (trained, events), _ = on_ranks(2, tmp_path, train_with_little_memory_on_one_rank, plan)
+    (trained, events), _ = on_ranks(2, tmp_path, train_with_little_memory_on_one_rank, config)
 
     assert trained.steps == 9
-    assert [event for event in events if isinstance(event, Advanced)][-1].progress.micro_batch_size == 2
+    assert [event for event in events if isinstance(event, ProgressUpdate)][-1].progress.micro_batch_size == 2
     assert_same_model(weights(no_dropout), weights(no_dropout, "whole"))
 
 
 def test_a_row_that_fits_no_gpu_fails_for_good(workspace, monkeypatch):
     monkeypatch.setattr(classifier, "logits_of", limited_to(0, None))
     with pytest.raises(JobError) as failure:
-        train(plan_for(workspace))
+        train(config_for(workspace))
     assert failure.value.reason == Reason.OUT_OF_GPU_MEMORY
 
 
 @pytest.mark.parametrize("architecture", ["bert", "gpt2"])
 def test_the_export_scores_what_was_reported(workspace, architecture):
     write_model(workspace / "model", architecture)
-    trained, _ = train(plan_for(workspace, training={"precision": "fp32", "epochs": 2}))
+    trained, _ = train(config_for(workspace, training={"precision": "fp32", "epochs": 2}))
 
     texts, labels = zip(*sample_rows(31, seed=1), strict=True)
     scores = transformers.pipeline("text-classification", model=str(workspace / "run/model"), top_k=None)(
@@ -167,9 +169,9 @@ def test_the_best_model_is_exported_not_the_last(workspace):
     # With the labels turned, the more the model learns the worse it scores.
     turned = {"fruit": "tool", "tool": "bird", "bird": "fruit"}
     write_csv(workspace / "dev.csv", [(text, turned[label]) for text, label in sample_rows(31)])
-    plan = plan_for(workspace, training={"epochs": 8, "bestBy": "loss"}, checkpoint={"everySteps": 5})
+    config = config_for(workspace, training={"epochs": 8, "bestBy": "loss"}, checkpoint={"everySteps": 5})
 
-    trained, events = train(plan)
+    trained, events = train(config)
 
     losses = {point.step: point.validation["loss"] for point in history_in(events) if point.validation}
     assert list(losses) == list(range(7, 57, 7))
@@ -189,9 +191,9 @@ def test_it_stops_early_at_the_same_step_however_it_was_interrupted(workspace, s
         [(text, "bird" if label == "fruit" else "fruit") for text, label in sample_rows(31)],
     )
     training = {"epochs": 50, "bestBy": "loss", "earlyStoppingPatience": 2, "warmupRatio": 0}
-    train(plan_for(workspace, training=training), stop_after)
+    train(config_for(workspace, training=training), stop_after)
 
-    trained, _ = train(plan_for(workspace, attempt=2, training=training))
+    trained, _ = train(config_for(workspace, attempt=2, training=training))
 
     assert (trained.best.step, trained.steps, trained.stopped_early) == (7, 21, True)
 
@@ -205,7 +207,7 @@ def test_pairs_with_numeric_labels_are_learnt_in_mixed_precision(workspace, prec
     columns = {"text": "a", "textPair": "b"}
 
     trained, _ = train(
-        plan_for(workspace, data={"columns": columns}, training={"epochs": 12, "precision": precision})
+        config_for(workspace, data={"columns": columns}, training={"epochs": 12, "precision": precision})
     )
 
     assert trained.best.metrics["accuracy"] > 0.9
@@ -227,17 +229,17 @@ def test_a_loss_that_is_not_finite_never_replaces_a_good_checkpoint(workspace, m
     monkeypatch.setattr(classifier.Classifier, "loss", diverging)
 
     with pytest.raises(JobError, match="by step 5") as failure:
-        train(plan_for(workspace, checkpoint={"everySteps": 2, "keep": 1}))
+        train(config_for(workspace, checkpoint={"everySteps": 2, "keep": 1}))
 
     assert failure.value.reason == Reason.LOSS_NOT_FINITE
-    assert plan_for(workspace, attempt=2).checkpoint.step == 4
+    assert config_for(workspace, attempt=2).checkpoint.step == 4
 
 
 def test_a_classifier_gets_a_new_head_for_other_classes(workspace):
-    train(plan_for(workspace, "first"))
+    train(config_for(workspace, "first"))
     for name in ("train.csv", "dev.csv"):
         write_csv(workspace / name, [(text, label == "fruit") for text, label in sample_rows(50)])
-    train(plan_for(workspace, model={"name": "./first/model"}))
+    train(config_for(workspace, model={"name": "./first/model"}))
     assert weights(workspace)["classifier.bias"].shape == (2,)
 
 
@@ -245,4 +247,4 @@ def test_weights_of_another_model_are_not_passed_over(workspace):
     write_model(workspace / "other", "gpt2")
     (workspace / "other/model.safetensors").replace(workspace / "model/model.safetensors")
     with pytest.raises(JobError, match="weights that do not fit"):
-        train(plan_for(workspace))
+        train(config_for(workspace))

@@ -16,9 +16,9 @@ def use_hub(port, cache):
 
 
 def attempt(workspace, token, stop_after, changes):
-    from tests.engine.runs import plan_for, train
+    from tests.engine.runs import config_for, train
 
     os.environ["HF_TOKEN"] = token
-    plan = plan_for(workspace, **changes)
-    train(plan, stop_after)
-    return plan.encoded.dataset
+    config = config_for(workspace, **changes)
+    train(config, stop_after)
+    return config.encoded.dataset

@@ -166,4 +166,4 @@ def test_a_rank_that_hangs_is_named_and_its_stack_is_in_the_log(home, tmp_path):
         run.finish(1)
 
     assert f"No progress for 8 s: rank 0 on {socket.gethostname()} did not arrive." in run.stderr
-    assert "saving.py" in (tmp_path / "log.txt").read_text()
+    assert "checkpointer.py" in (tmp_path / "log.txt").read_text()

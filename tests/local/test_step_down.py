@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from tests.engine.runs import model_bytes, plan_for, train
+from tests.engine.runs import config_for, model_bytes, train
 from tests.local.command import Run
 from tests.samples import write_manifest
 
@@ -69,7 +69,7 @@ def ends_of(workspace):
     ids=["killed", "hung", "not finite"],
 )
 def test_the_run_goes_on_by_itself_a_rung_down(workspace, sabotage, fault, when, said):
-    train(plan_for(workspace, "plain", training=TRAINING | {"optimize": "none"}))
+    train(config_for(workspace, "plain", training=TRAINING | {"optimize": "none"}))
     sabotage(fault, when)
 
     run = finished(workspace, limits={"stallSeconds": 5})

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from finetune_api.job import parse_job
-from finetune_api.protocol import Outcome, Report
+from finetune_api.protocol import Outcome, ProgressReport
 from finetune_api.status import Attempt, Progress, SavedCheckpoint, Status
 from finetune_operator.decide.observed import Observed
 from finetune_operator.settings import Settings
@@ -90,6 +90,6 @@ def report(attempt=1, step=5, reason="Training", ended=False, **fields):
         reason=reason,
     )
     progress = Progress(step=step, total_steps=100, epoch=0)
-    return Report(
+    return ProgressReport(
         attempts=[record], progress=progress, checkpoint=SavedCheckpoint(step=step, time=NOW), **fields
     )

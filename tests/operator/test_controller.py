@@ -1,9 +1,9 @@
 import asyncio
 
-from finetune_api.protocol import Outcome, Report
+from finetune_api.protocol import Outcome, ProgressReport
 from finetune_operator.controller.cache import Cache
 from finetune_operator.controller.metrics import MAX_QUEUES, Metrics
-from finetune_operator.controller.reconciler import Controller
+from finetune_operator.controller.reconciler import Reconciler
 from finetune_operator.controller.workqueue import WorkQueue
 from finetune_operator.kinds import JOBS, RAYJOBS, WORKLOADS
 from finetune_operator.settings import Settings
@@ -88,14 +88,14 @@ def test_queues_past_the_limit_share_one_label():
 
 def test_progress_waits_for_its_turn_whatever_else_changes_and_an_outcome_does_not():
     async def scenario():
-        controller, seen = Controller(None, Settings(report_seconds=0.3)), []
-        ended = Report(retries=4, outcome=Outcome(reason="Completed", message=""))
+        controller, seen = Reconciler(None, Settings(report_seconds=0.3)), []
+        ended = ProgressReport(retries=4, outcome=Outcome(reason="Completed", message=""))
         for report, pause in [
-            (Report(retries=1), 0),
-            (Report(retries=2), 0),
-            (Report(retries=3), 0.4),
+            (ProgressReport(retries=1), 0),
+            (ProgressReport(retries=2), 0),
+            (ProgressReport(retries=3), 0.4),
             (ended, 0),
-            (Report(), 0.4),
+            (ProgressReport(), 0.4),
         ]:
             controller.take_report("job", report)
             await asyncio.sleep(pause)

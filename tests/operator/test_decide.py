@@ -218,10 +218,10 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(("facts", "verdict", "actions"), CASES.values(), ids=CASES)
-def test_case(facts, verdict, actions):
+@pytest.mark.parametrize(("facts", "result", "actions"), CASES.values(), ids=CASES)
+def test_case(facts, result, actions):
     decision = decide(facts)
-    assert f"{decision.status.phase} {decision.status.reason}" == verdict
+    assert f"{decision.status.phase} {decision.status.reason}" == result
     assert acts(decision) == actions
 
 

@@ -7,18 +7,18 @@ from hypothesis import strategies as st
 
 from finetune_api.job import Metadata
 from finetune_api.locations import DNS_NAME
-from finetune_api.protocol import Assignment
+from finetune_api.protocol import JobConfig
 from finetune_api.reasons import JobError
 from finetune_operator.render.inspector import render_inspector
 from finetune_operator.render.names import child_name, job_labels
-from finetune_operator.render.pod import assignment_for
+from finetune_operator.render.pod import job_config_for
 from finetune_operator.render.rayjob import render_rayjob
 from tests.operator.builders import SETTINGS, job
 from tests.scripts import custom
 
 
 def render(of):
-    return render_rayjob(of, assignment_for(of, SETTINGS), SETTINGS)
+    return render_rayjob(of, job_config_for(of, SETTINGS), SETTINGS)
 
 
 def head_of(rayjob):
@@ -87,7 +87,7 @@ def test_users_text_reaches_the_pods_only_as_data(text):
     head_of(plain)["containers"][0]["env"][0]["value"] = ""
 
     assert "$" not in value
-    assert Assignment.model_validate_json(value).spec == typed.spec
+    assert JobConfig.model_validate_json(value).spec == typed.spec
     assert rayjob == plain
 
 
@@ -122,12 +122,12 @@ def test_spot_disk_topology_and_a_node_lifetime():
 def test_a_mounted_bucket_an_identity_and_a_shared_cache():
     settings = SETTINGS.replace(cache_claim="models-cache", image_pull_secrets=["team"])
     mine = job(data={"train": "gcsfuse://rows/a.csv"}, serviceAccount="reader", imagePullSecrets=["own"])
-    assignment = assignment_for(mine, settings)
-    template = render_rayjob(mine, assignment, settings)["spec"]["rayClusterSpec"]["headGroupSpec"][
+    job_config = job_config_for(mine, settings)
+    template = render_rayjob(mine, job_config, settings)["spec"]["rayClusterSpec"]["headGroupSpec"][
         "template"
     ]
 
-    for pod in (template, render_inspector(mine, assignment, settings, "check")):
+    for pod in (template, render_inspector(mine, job_config, settings, "check")):
         volumes = {volume["name"]: volume for volume in pod["spec"]["volumes"]}
         mounted = {m["mountPath"]: volumes[m["name"]] for m in pod["spec"]["containers"][0]["volumeMounts"]}
         assert pod["metadata"]["annotations"] == {"gke-gcsfuse/volumes": "true"}
@@ -155,7 +155,7 @@ def test_a_template_is_merged_and_its_containers_are_confined():
     assert ours["resources"]["limits"] == {"memory": "8Gi", "rdma/hca": 1}
     assert ours["env"][:-1] == head_of(render(job()))["containers"][0]["env"]
     assert added["securityContext"] == ours["securityContext"]
-    (checker,) = render_inspector(mine, assignment_for(mine, SETTINGS), SETTINGS, "check")["spec"][
+    (checker,) = render_inspector(mine, job_config_for(mine, SETTINGS), SETTINGS, "check")["spec"][
         "containers"
     ]
     assert checker["env"][-1] == ray["env"][0]

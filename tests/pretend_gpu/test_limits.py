@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.steps.cases import CASES, plan_in, write_case
+from benchmarks.steps.cases import CASES, config_in, write_case
 
 CARDS = {"T4": (75, 14.6), "L4": (89, 22), "H100": (90, 79)}
 """Capability, and GiB that can be used."""
@@ -48,7 +48,7 @@ def measured(tmp_path_factory):
     for name in {case for _, case in RUNS}:
         (folder / name).mkdir()
         write_case(CASES[name], folder / name, {"checkpoint": {"everySeconds": 0}}, outline=True)
-        plans[name] = plan_in(folder / name)
+        plans[name] = config_in(folder / name)
     spec = plans["bert-cola"].spec
     plain = replace(plans["bert-cola"], spec=spec.replace(training=spec.training.replace(optimize="none")))
 

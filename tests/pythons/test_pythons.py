@@ -68,13 +68,13 @@ print(sys.version_info[:2], sys.argv[1:], finetune_script.must_stop(), finetune_
 def test_the_launcher_runs_a_script_with_the_oldest_python_of_users_images(tmp_path):
     install_launcher(shared := tmp_path / "shared")
     (tmp_path / "train.py").write_text(SCRIPT)
-    order = {"script": "train.py", "args": ["a b"], "folder": str(tmp_path), "ships_code": True}
-    launcher.publish(shared / launcher.ORDER, json.dumps(order | {"variables": {}, "pip": []}))
+    launch_spec = {"script": "train.py", "args": ["a b"], "folder": str(tmp_path), "ships_code": True}
+    launcher.publish(shared / launcher.LAUNCH_SPEC, json.dumps(launch_spec | {"variables": {}, "pip": []}))
 
-    with launcher.hold(shared / launcher.STEWARD):
+    with launcher.hold(shared / launcher.DRIVER_LOCK):
         process = subprocess.Popen([python("3.9"), shared / "launcher.py"])
-        until((shared / launcher.EXIT).exists)
-        launcher.publish(shared / launcher.VERDICT, "7")
+        until((shared / launcher.SCRIPT_EXIT_CODE).exists)
+        launcher.publish(shared / launcher.JOB_EXIT_CODE, "7")
         assert process.wait(10) == 7
 
     assert (shared / launcher.OUTPUT).read_text() == "(3, 9) ['a b'] False None\n"

@@ -5,31 +5,31 @@ import pytest
 
 from finetune_api.reasons import Reason
 from finetune_api.status import Progress
-from finetune_runtime.driver import journal as journal_module
-from finetune_runtime.driver.recorder import Journal
+from finetune_runtime.driver import recorder as recorder_module
+from finetune_runtime.driver.recorder import AttemptRecorder
 from finetune_runtime.driver.retry_policy import recorded_report
-from finetune_runtime.entrypoints.pod import await_predecessor
+from finetune_runtime.entrypoints.pod import wait_for_previous_attempt
 from finetune_runtime.run_folder.layout import RunFolder
-from finetune_runtime.storage import place_at
-from finetune_runtime.utils.stop_signal import Notice
+from finetune_runtime.storage import storage_path
+from finetune_runtime.utils.stop_signal import StopSignal
 
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(journal_module, "WRITE_SECONDS", 0)
-    return RunFolder(place_at(tmp_path))
+    monkeypatch.setattr(recorder_module, "WRITE_SECONDS", 0)
+    return RunFolder(storage_path(tmp_path))
 
 
 def attempt(folder, steps, end=None):
     """Without an end, the driver was killed."""
-    journal = Journal(folder.attempts, lambda _: None)
+    recorder = AttemptRecorder(folder.attempts, lambda _: None)
     for step in steps:
-        journal.advance(Reason.TRAINING, Progress(step=step, total_steps=100, epoch=0))
+        recorder.advance(Reason.TRAINING, Progress(step=step, total_steps=100, epoch=0))
     if end == Reason.STOPPING:
-        journal.stopping()
+        recorder.stopping()
     elif end:
-        journal.end(end, "the cause", None)
-    return journal.report
+        recorder.end(end, "the cause", None)
+    return recorder.report
 
 
 def test_each_end_is_counted_as_what_it_was(folder):
@@ -60,7 +60,7 @@ def test_preemption_spends_no_retry_and_the_history_is_bounded(folder):
 
 def test_a_failed_path_spends_no_retry_even_if_it_killed_the_driver(folder):
     attempt(folder, [], Reason.PATH_FAILED)
-    Journal(folder.attempts, lambda _: None).optimizing()
+    AttemptRecorder(folder.attempts, lambda _: None).optimizing()
     assert recorded_report(folder, retry_limit=0).outcome is None
 
     report = attempt(folder, [0])
@@ -86,16 +86,16 @@ def test_an_error_that_will_recur_ends_the_job_at_once(folder):
 @pytest.mark.parametrize("torn", ["001-a.json", "001-b.json"])
 def test_a_torn_record_does_not_lose_the_attempt(folder, torn):
     attempt(folder, [0, 5, 9])
-    os.truncate(folder.attempts.place.path / torn, 20)
+    os.truncate(folder.attempts.path.path / torn, 20)
     assert attempt(folder, [0]).retries == 1
 
 
 def test_a_successor_waits_for_a_save_but_not_for_ever(folder, tmp_path):
-    evicted = Journal(folder.attempts, lambda _: None)
+    evicted = AttemptRecorder(folder.attempts, lambda _: None)
     evicted.stopping()
-    await_predecessor(folder, 1, Notice(tmp_path))
+    wait_for_previous_attempt(folder, 1, StopSignal(tmp_path))
     assert folder.attempts.records()[-1].attempt.end_time is None
 
     threading.Timer(0.3, evicted.end, (Reason.STOPPED, "Saved.", None)).start()
-    await_predecessor(folder, 3600, Notice(tmp_path))
+    wait_for_previous_attempt(folder, 3600, StopSignal(tmp_path))
     assert folder.attempts.records()[-1].attempt.message == "Saved."

@@ -15,7 +15,7 @@ from finetune_api.job import parse_job
 from finetune_api.spec import BuiltInSpec, Columns, Custom, Data, Training
 from finetune_runtime.driver.script import source as code
 from finetune_runtime.run_folder.fingerprint import fingerprint_of
-from finetune_runtime.storage import place_at
+from finetune_runtime.storage import storage_path
 from tests.local.command import Run
 from tests.samples import manifest
 
@@ -75,4 +75,4 @@ def test_a_new_field_counts_only_where_it_is_changed():
     assert len({hashed(), hashed(training={"smoothing": 0.1}), hashed(data={"columns": {"audio": "a"}})}) == 3
 
     scripts = (kind(script="a.py", env={"A": "1"}) for kind in (Custom, later(Custom, shell=(bool, False))))
-    assert {code.fingerprint_of(each, {}, place_at("."))[:16] for each in scripts} == {"950e467ca6c1f1bc"}
+    assert {code.fingerprint_of(each, {}, storage_path("."))[:16] for each in scripts} == {"950e467ca6c1f1bc"}

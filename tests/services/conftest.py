@@ -8,7 +8,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from finetune_runtime.storage import place_at, remote
+from finetune_runtime.storage import remote, storage_path
 from tests.services.servers import S3_IDENTITIES, S3_KEYS, free_ports, running, seaweed_options
 from tests.waiting import until
 
@@ -88,7 +88,7 @@ def new_clients():
 
 
 def _new_bucket(protocol):
-    bucket = place_at(f"{protocol}://team")
+    bucket = storage_path(f"{protocol}://team")
 
     def takes_writes():
         with suppress(Exception):

@@ -8,11 +8,11 @@ import sys
 import pytest
 
 from finetune_api.reasons import JobError, Reason
-from finetune_runtime.storage import place_at
+from finetune_runtime.storage import storage_path
 from finetune_runtime.storage.copies import upload_folder
 from finetune_runtime.storage.errors import require_writable
 from tests.client.test_commands import finetune
-from tests.engine.runs import model_bytes, plan_for, train
+from tests.engine.runs import config_for, model_bytes, train
 from tests.samples import task_changes, write_manifest
 from tests.services.servers import S3_KEYS, free_ports
 
@@ -20,7 +20,7 @@ from tests.services.servers import S3_KEYS, free_ports
 @pytest.fixture(params=["s3", "gs", "local"])
 def folder(request, tmp_path):
     return (
-        place_at(tmp_path)
+        storage_path(tmp_path)
         if request.param == "local"
         else request.getfixturevalue(request.param) / tmp_path.name
     )
@@ -28,7 +28,7 @@ def folder(request, tmp_path):
 
 def test_every_storage_behaves_alike(folder):
     names = ["a.csv", "b [1] #2 é+%.csv", "sub/c.csv", "sub/d.txt"]
-    assert (folder / "rows").entries() == []
+    assert (folder / "rows").iterdir() == []
     for name in names:
         (folder / "rows" / name).write(name.encode())
     (folder / "rows-2/e.csv").write(b"")
@@ -36,7 +36,7 @@ def test_every_storage_behaves_alike(folder):
     def found(pattern):
         return [file.read().decode() for file in (folder / pattern).files()]
 
-    assert [entry.name for entry in (folder / "rows").entries()] == [*names[:2], "sub"]
+    assert [entry.name for entry in (folder / "rows").iterdir()] == [*names[:2], "sub"]
     assert found("rows") == names
     assert found("rows/*.csv") == names[:2]
     assert found("rows/**/*.csv") == names[:3]
@@ -53,7 +53,7 @@ def test_every_storage_behaves_alike(folder):
 def test_listings_and_files_longer_than_one_request(bucket, tmp_path):
     for number in range(1010):
         (bucket / f"many/{number:04d}").write(b"")
-    assert len((bucket / "many").entries()) == len((bucket / "many").files()) == 1010
+    assert len((bucket / "many").iterdir()) == len((bucket / "many").files()) == 1010
 
     (tmp_path / "large").write_bytes(os.urandom(2**20) * 110)
     (bucket / "uploaded").upload(tmp_path / "large")
@@ -61,26 +61,26 @@ def test_listings_and_files_longer_than_one_request(bucket, tmp_path):
     assert (
         (bucket / "uploaded").sha256()
         == (bucket / "written").sha256()
-        == place_at(tmp_path / "large").sha256()
+        == storage_path(tmp_path / "large").sha256()
     )
 
 
 @pytest.mark.parametrize("task", ["text-classification", "image-classification"])
 def test_from_and_to_a_bucket_a_stopped_job_ends_as_a_local_one(workspace, bucket, task):
     upload_folder(workspace, bucket)
-    train(plan_for(workspace, task=task))
+    train(config_for(workspace, task=task))
     changes = task_changes(task, f"{bucket}/") | {"checkpoint": {"everySteps": 2, "keep": 1}}
 
-    train(plan_for(workspace, f"{bucket}/first", **changes), stop_after=5)
-    plan = plan_for(workspace, f"{bucket}/second", resume_from=f"{bucket}/first", **changes)
-    train(plan)
+    train(config_for(workspace, f"{bucket}/first", **changes), stop_after=5)
+    config = config_for(workspace, f"{bucket}/second", resume_from=f"{bucket}/first", **changes)
+    train(config)
 
-    assert plan.checkpoint.step > 0
+    assert config.checkpoint.step > 0
     assert (bucket / "second/model/model.safetensors").read() == model_bytes(workspace)
     assert len({file.parent for file in (bucket / "second/checkpoints").files()}) <= 2
     (bucket / f"{changes['model']['name'].rpartition('/')[2]}/model.safetensors").write(b"another")
     with pytest.raises(JobError, match="has changed since the run began"):
-        plan_for(workspace, f"{bucket}/second", attempt=2, **changes)
+        config_for(workspace, f"{bucket}/second", attempt=2, **changes)
 
 
 @pytest.mark.lengthy
@@ -99,7 +99,7 @@ def test_the_command_stops_and_continues_in_a_bucket(workspace, bucket):
     second = subprocess.run(command, capture_output=True, text=True)
 
     assert (first.returncode, second.returncode) == (130, 0), second.stderr
-    (run,) = (bucket / "runs").entries()
+    (run,) = (bucket / "runs").iterdir()
     assert second.stdout.endswith(f"Model: {run}/model\n")
     assert json.loads((run / "result.json").read())["resumedFromStep"] > 0
     log = (run / "log.txt").read().decode()
@@ -108,7 +108,7 @@ def test_the_command_stops_and_continues_in_a_bucket(workspace, bucket):
 
 
 def test_what_is_not_there_is_bad_input(workspace, bucket):
-    protocol = bucket.address[:2]
+    protocol = bucket.uri[:2]
     for changes, message in (
         ({"data": {"train": f"{bucket}/absent.csv"}}, "spec.data.train: cannot read"),
         ({"data": {"train": f"{protocol}://absent/rows.csv"}}, "spec.data.train: cannot read"),
@@ -121,7 +121,7 @@ def test_what_is_not_there_is_bad_input(workspace, bucket):
 def test_a_refusal_is_named_and_never_taken_for_an_empty_folder(s3, workspace, monkeypatch, new_clients):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     with pytest.raises(PermissionError):
-        (s3 / "run/checkpoints").entries()
+        (s3 / "run/checkpoints").iterdir()
     for location in (f"{s3}/rows.csv", f"{s3}/rows/*.csv"):
         result = finetune("check", write_manifest(workspace, data={"train": location}))
         assert (result.exit_code, "Check the job's credentials" in result.stderr) == (2, True), result.stderr
@@ -140,9 +140,9 @@ def test_a_server_that_is_down_is_a_passing_fault(monkeypatch, new_clients):
     ).items():
         monkeypatch.setenv(name, value)
     with pytest.raises(OSError, match="Could not connect"):
-        place_at("s3://team/run").entries()
+        storage_path("s3://team/run").iterdir()
     with pytest.raises(JobError) as failure:
-        require_writable(place_at("s3://team/run"))
+        require_writable(storage_path("s3://team/run"))
     assert failure.value.reason == Reason.STORAGE_ERROR
 
 

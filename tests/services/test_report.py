@@ -7,8 +7,8 @@ import subprocess
 
 from finetune_runtime.reporting.html.page import build_report
 from finetune_runtime.run_folder.layout import RunFolder
-from finetune_runtime.storage import place_at
-from tests.engine.runs import plan_for, train
+from finetune_runtime.storage import storage_path
+from tests.engine.runs import config_for, train
 from tests.local.command import Run
 from tests.samples import sample_rows, write_csv, write_manifest
 
@@ -59,8 +59,8 @@ def test_samples_and_images_are_shown(workspace, tmp_path):
     (workspace / "dev-images/red/0.png").rename(workspace / "dev-images/blue/0.png")
     pages = {}
     for task in ("sft", "image-classification"):
-        train(plan_for(workspace, task, task=task))
-        (tmp_path / "page.html").write_bytes(build_report(RunFolder(place_at(workspace / task))))
+        train(config_for(workspace, task, task=task))
+        (tmp_path / "page.html").write_bytes(build_report(RunFolder(storage_path(workspace / task))))
         pages[task] = rendered(tmp_path / "page.html", tmp_path / "profile")
 
     assert pages["sft"].count("&lt;|start|&gt;assistant") == 3

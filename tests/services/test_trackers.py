@@ -8,9 +8,9 @@ import pytest
 import requests
 
 from finetune_api.spec import Wandb
-from finetune_runtime.reporting.trackers.base import Subject
+from finetune_runtime.reporting.trackers.base import RunInfo
 from finetune_runtime.reporting.trackers.wandb import WandbRun
-from finetune_runtime.run_folder.metrics import Point
+from finetune_runtime.run_folder.metrics import MetricPoint
 from tests.local.command import Run
 from tests.samples import write_manifest
 from tests.services.servers import free_ports, running
@@ -87,17 +87,17 @@ def test_wandb_gets_the_points_under_the_runs_own_id(tmp_path, monkeypatch):
     for name in ("DIR", "CACHE_DIR", "CONFIG_DIR"):
         monkeypatch.setenv(f"WANDB_{name}", str(tmp_path))
     monkeypatch.setenv("WANDB_MODE", "offline")
-    tracker = WandbRun(Wandb(project="tests"), Subject("a1b2", "sample", None, {"training.seed": 0}))
+    tracker = WandbRun(Wandb(project="tests"), RunInfo("a1b2", "sample", None, {"training.seed": 0}))
     points = [
-        Point(step=1, loss=0.625),
-        Point(step=1, validation={"accuracy": 0.375}),
-        Point(step=2, loss=0.125),
+        MetricPoint(step=1, loss=0.625),
+        MetricPoint(step=1, validation={"accuracy": 0.375}),
+        MetricPoint(step=2, loss=0.125),
     ]
 
     tracker.record(points[:1], "running")
     tracker.record(points, "finished")
 
-    (journal,) = tmp_path.glob("wandb/offline-run-*-a1b2/run-a1b2.wandb")
+    (recorder,) = tmp_path.glob("wandb/offline-run-*-a1b2/run-a1b2.wandb")
     assert all(
-        part in journal.read_bytes() for part in (b"train/loss", b"0.625", b"validation/accuracy", b"0.125")
+        part in recorder.read_bytes() for part in (b"train/loss", b"0.625", b"validation/accuracy", b"0.125")
     )

@@ -2,21 +2,24 @@
 
 import numpy as np
 
-from finetune_runtime.data.dataset import Split
-from finetune_runtime.data.sampler import Chance
-from finetune_runtime.engine.model import task_of
-from tests.engine.runs import plan_for
+from finetune_runtime.data.dataset import ArrowDataset
+from finetune_runtime.data.sampler import RowRng
+from finetune_runtime.engine.model import build_task
+from tests.engine.runs import config_for
 
 
 class Prepared:
     def __init__(self, workspace, task, **changes):
-        self.plan = plan_for(workspace, f"run-{len(list(workspace.glob('run-*')))}", task=task, **changes)
-        self.dataset, self.task = self.plan.encoded.dataset, task_of(self.plan, self.plan.rows_folder.path)
+        self.config = config_for(workspace, f"run-{len(list(workspace.glob('run-*')))}", task=task, **changes)
+        self.dataset, self.task = (
+            self.config.encoded.dataset,
+            build_task(self.config, self.config.rows_folder.local_path),
+        )
 
     def batch(self, rows=None, epoch=0, split="train"):
-        split = Split(self.plan.rows_folder.path, split)
+        split = ArrowDataset(self.config.rows_folder.local_path, split)
         rows = np.arange(len(split)) if rows is None else np.array(rows)
-        return self.task.collate(split.take(rows), Chance(0, epoch, rows))
+        return self.task.collate(split.take(rows), RowRng(0, epoch, rows))
 
     def shown(self, row):
         return self.task.processor.decode(self.batch([row])["input_ids"][0])

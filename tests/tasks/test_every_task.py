@@ -12,14 +12,14 @@ import torch
 import transformers
 from PIL import Image
 
-from finetune_runtime.engine.trainer import Loop
+from finetune_runtime.engine.trainer import Trainer
 from finetune_runtime.tasks import TASKS
 from tests.engine.runs import (
     ALONE,
+    config_for,
     history_in,
     model_bytes,
     on_ranks,
-    plan_for,
     train,
     train_on_rank,
     train_until_killed,
@@ -64,9 +64,11 @@ def trained(home):
     """For each variant: an example, and the logits that the model in memory gives for it."""
     found = {}
     for name, changes in VARIANTS.items():
-        loop = Loop(plan_for(home, name, **merged(SHORT, changes)), ALONE, lambda _: None, lambda: False)
-        loop.run()
-        task, model = loop._learner.task, loop._learner.model
+        trainer = Trainer(
+            config_for(home, name, **merged(SHORT, changes)), ALONE, lambda _: None, lambda: False
+        )
+        trainer.run()
+        task, model = trainer._executor.task, trainer._executor.model
         if task.pipeline == "image-classification":
             example = str(home / "dev-images/red/0.png")
             inputs = task.processor(Image.open(example), return_tensors="pt")
@@ -126,11 +128,11 @@ def test_the_samples_are_what_the_export_writes_for_each_prompt_alone(home, trai
 @pytest.mark.parametrize("name", VARIANTS)
 def test_killed_it_resumes_to_the_same_bits(home, trained, name):
     changes, run = merged(SHORT, VARIANTS[name]), f"{name} killed"
-    train_until_killed(plan_for(home, run, **changes), step=8)
-    plan = plan_for(home, run, attempt=2, **changes)
-    train(plan)
+    train_until_killed(config_for(home, run, **changes), step=8)
+    config = config_for(home, run, attempt=2, **changes)
+    train(config)
 
-    assert plan.checkpoint.step == 8
+    assert config.checkpoint.step == 8
     assert model_bytes(home, run) == model_bytes(home, name)
 
 
@@ -139,7 +141,7 @@ def test_it_learns_in_mixed_precision(home, name):
     changes = merged(
         {"training": {"precision": "bf16", "maxSteps": 24, "validateEverySteps": 6}}, VARIANTS[name]
     )
-    _, events = train(plan_for(home, f"{name} bf16", **changes))
+    _, events = train(config_for(home, f"{name} bf16", **changes))
 
     losses = [point.validation["loss"] for point in history_in(events) if point.validation]
     assert losses[-1] < 0.97 * losses[0]
@@ -159,10 +161,10 @@ def test_accumulation_workers_and_recomputation_give_the_same_model(
 ):
     write_model(workspace / folder, architecture, dropout=0.0)
     exact = EXACT | {"learningRate": 0.001}
-    whole, _ = train(plan_for(workspace, "whole", task=task, training=exact | {"microBatchSize": 16}))
+    whole, _ = train(config_for(workspace, "whole", task=task, training=exact | {"microBatchSize": 16}))
     frugal = exact | {"microBatchSize": 1, "gradientCheckpointing": architecture != "resnet"}
-    train(plan_for(workspace, "single-rows", task=task, training=frugal))
-    shared = on_ranks(3, tmp_path, train_on_rank, plan_for(workspace, "shared", task=task, training=exact))
+    train(config_for(workspace, "single-rows", task=task, training=frugal))
+    shared = on_ranks(3, tmp_path, train_on_rank, config_for(workspace, "shared", task=task, training=exact))
 
     assert_same_model(weights(workspace, "single-rows"), weights(workspace, "whole"))
     assert_same_model(weights(workspace, "shared"), weights(workspace, "whole"))
@@ -170,7 +172,7 @@ def test_accumulation_workers_and_recomputation_give_the_same_model(
 
 
 def test_without_merging_the_model_folder_is_the_adapter_and_checkpoints_are_small(workspace):
-    train(plan_for(workspace, task="sft", model={"lora": {"merge": False, "targetModules": ["q_proj"]}}))
+    train(config_for(workspace, task="sft", model={"lora": {"merge": False, "targetModules": ["q_proj"]}}))
 
     assert not (workspace / "run/model/model.safetensors").exists()
     assert transformers.pipeline("text-generation", model=str(workspace / "run/model"))("a", max_new_tokens=2)

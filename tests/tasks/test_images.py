@@ -34,10 +34,10 @@ def test_images_of_any_mode_train_together_as_the_pipeline_sees_them(workspace):
     (folder / ".DS_Store").touch()
 
     job = Prepared(workspace, TASK, data={"train": "dev-images"}, training={"epochs": 1})
-    trained, _ = train(job.plan)
+    trained, _ = train(job.config)
 
     assert (job.dataset.labels, job.dataset.ignored_files, trained.steps) == ({"blue": 5, "red": 12}, 2, 2)
-    pipeline = transformers.pipeline(TASK, model=str(job.plan.run_folder.path / "model"))
+    pipeline = transformers.pipeline(TASK, model=str(job.config.run_folder.path / "model"))
     files = sorted(path for path in workspace.glob("dev-images/*/*.*") if path.stat().st_size)
     theirs = torch.cat([pipeline.preprocess(str(path))["pixel_values"] for path in files])
     torch.testing.assert_close(job.batch(epoch=None, split="validation")["pixel_values"], theirs)
@@ -87,8 +87,16 @@ def test_tables_archives_and_patterns_give_the_folders_rows(workspace):
         ("train-images/red/x.png", Image.new("I;16", (4, 4)).save, "more than 8 bits"),
         ("train-images/red/x.png", Image.new("1", (15_000, 15_000)).save, "over 150,000,000 pixels"),
         ("train-images/x.png", Image.new("L", (4, 4)).save, r"x\.png: is not directly in one of"),
-        ("train-images/red/old/x.png", Image.new("L", (4, 4)).save, r"x\.png: is not directly in one of"),
-        ("dev-images/green/x.png", Image.new("L", (4, 4)).save, "the label 'green' is in no training row"),
+        (
+            "train-images/red/old/x.png",
+            Image.new("L", (4, 4)).save,
+            r"x\.png: is not directly in one of",
+        ),
+        (
+            "dev-images/green/x.png",
+            Image.new("L", (4, 4)).save,
+            "the label 'green' is in no training row",
+        ),
     ],
     ids=range(7),
 )

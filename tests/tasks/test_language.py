@@ -5,8 +5,8 @@ import torch
 import transformers
 
 from finetune_api.reasons import JobError
-from finetune_runtime.tasks.common.text_blocks import frame_of
-from tests.engine.runs import plan_for, train
+from finetune_runtime.tasks.common.text_blocks import special_tokens_around
+from tests.engine.runs import config_for, train
 from tests.samples import character_tokenizer, write_json_lines
 from tests.tasks.prepared import Prepared
 
@@ -28,10 +28,10 @@ def test_documents_are_joined_and_no_token_is_dropped(workspace):
 
 def test_the_loss_and_perplexity_are_those_of_transformers(workspace):
     job = Prepared(workspace, "causal-lm", training={"precision": "fp32", "maxSteps": 2})
-    trained, _ = train(job.plan)
+    trained, _ = train(job.config)
 
     batch = job.batch(split="validation")
-    model = transformers.AutoModelForCausalLM.from_pretrained(job.plan.run_folder.path / "model")
+    model = transformers.AutoModelForCausalLM.from_pretrained(job.config.run_folder.path / "model")
     labels = batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100)
     loss = model(batch["input_ids"], attention_mask=batch["attention_mask"], labels=labels).loss.item()
     assert trained.best.metrics == pytest.approx({"loss": loss, "perplexity": math.exp(loss)}, rel=1e-5)
@@ -58,8 +58,8 @@ def test_a_tokenizers_frame_is_found_whatever_letters_it_knows():
     bases = transformers.GPT2Tokenizer(
         vocab={"<|endoftext|>": 0, "G": 1}, merges=[], pad_token="<|endoftext|>"
     )
-    assert frame_of(bases) == ([], [])
-    assert frame_of(transformers.BertTokenizer()) == ([2], [3])
+    assert special_tokens_around(bases) == ([], [])
+    assert special_tokens_around(transformers.BertTokenizer()) == ([2], [3])
 
 
 def test_the_masked_loss_is_that_of_transformers(workspace):
@@ -79,7 +79,9 @@ def test_another_tokenizer_gets_embeddings_for_its_tokens(workspace, from_scratc
     if from_scratch:
         (workspace / "gpt2/model.safetensors").unlink()
 
-    train(plan_for(workspace, task="causal-lm", model={"tokenizer": "./other", "fromScratch": from_scratch}))
+    train(
+        config_for(workspace, task="causal-lm", model={"tokenizer": "./other", "fromScratch": from_scratch})
+    )
 
     exported = transformers.pipeline("text-generation", model=str(workspace / "run/model"))
     assert exported.model.lm_head.out_features == len(exported.tokenizer) == len(tokenizer)

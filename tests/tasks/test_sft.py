@@ -6,7 +6,7 @@ import pytest
 import transformers
 
 from finetune_api.reasons import JobError
-from tests.engine.runs import plan_for, train
+from tests.engine.runs import config_for, train
 from tests.samples import CHAT_TEMPLATE, character_tokenizer, chat, write_csv, write_json_lines
 from tests.tasks.prepared import Prepared
 
@@ -76,11 +76,11 @@ def test_an_answer_may_come_first_or_be_weighted_out(workspace):
 
 def test_a_template_that_knows_no_tools_is_extended_and_exported(workspace):
     job = prepared(workspace, [WITH_TOOLS], training={"maxSteps": 1})
-    train(job.plan)
+    train(job.config)
 
     call = '<tool_call>{"name": "climb", "arguments": {"metres": 1.5}}</tool_call>'
     assert job.learnt(0) == f"{call}<|end|>Done.<|end|>"
-    exported = transformers.AutoTokenizer.from_pretrained(job.plan.run_folder.path / "model")
+    exported = transformers.AutoTokenizer.from_pretrained(job.config.run_folder.path / "model")
     prompt = exported.apply_chat_template(chat("Up!"), TOOLS, tokenize=False, add_generation_prompt=True)
     assert json.dumps(TOOLS[0]) in prompt
     assert job.shown(0).startswith(prompt + call)
@@ -147,7 +147,7 @@ def test_what_is_no_conversation_is_refused(workspace, record, message):
 def test_the_exported_model_answers_and_stops(workspace):
     write_json_lines(workspace / "train.jsonl", [{"messages": chat("ping", "pong")}] * 2)
     train(
-        plan_for(
+        config_for(
             workspace,
             task="sft",
             data={"validation": "train.jsonl"},

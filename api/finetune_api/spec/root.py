@@ -221,7 +221,7 @@ class Spec(Section):
     def built_in(self) -> "BuiltInSpec":
         return BuiltInSpec(**dict(self))
 
-    def require_sound(self) -> None:
+    def check_consistency(self) -> None:
         """What the API server's rules cannot say."""
         if self.custom and self.training != Training():
             problem = "is not for task custom. Give the script its settings in custom.args."

@@ -227,9 +227,9 @@ def _report_of_folder(address: str, file: Path | None) -> Path:
     try:
         from finetune_runtime.reporting.html.page import build_report
         from finetune_runtime.run_folder.layout import RunFolder
-        from finetune_runtime.storage import place_at
+        from finetune_runtime.storage import storage_path
 
-        folder = RunFolder(place_at(address))
+        folder = RunFolder(storage_path(address))
         if not folder.attempts.records():
             raise InvalidJob(f"{address} is not a run folder. Check the path.")
         page = build_report(folder)
@@ -237,6 +237,6 @@ def _report_of_folder(address: str, file: Path | None) -> Path:
         raise NotAvailable(
             f"This needs {error.name}. Install finetune-operator with its `runs` extra."
         ) from None
-    file = file or Path(f"{folder.place.name}-{REPORT_FILE}")
+    file = file or Path(f"{folder.path.name}-{REPORT_FILE}")
     file.write_bytes(page)
     return file

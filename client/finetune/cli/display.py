@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 
 from finetune.jobs import figures_of
 from finetune_api.base import Json
-from finetune_api.protocol import REPORT_FILE, Report
+from finetune_api.protocol import REPORT_FILE, ProgressReport
 
 if TYPE_CHECKING:
     from finetune_runtime.run_folder.layout import Result, RunFolder
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 LINE_SECONDS = 10
 CLASSES_SHOWN = 20
 
-Watcher = Callable[[Report], None]
+Watcher = Callable[[ProgressReport], None]
 
 
 def plain_console(stderr: bool) -> Console:
@@ -51,8 +51,8 @@ def show_result(result: "Result", folder: "RunFolder") -> None:
         click.echo(f"Best of {result.steps} steps: step {result.best_step}")
     for name, value in result.metrics.items():
         click.echo(f"  {name:<22}{value:.4f}")
-    click.echo(f"Report: {folder.place / REPORT_FILE}")
-    click.echo(f"Model: {folder.model}" if folder.model.entries() else f"Run folder: {folder.place}")
+    click.echo(f"Report: {folder.path / REPORT_FILE}")
+    click.echo(f"Model: {folder.model}" if folder.model.iterdir() else f"Run folder: {folder.path}")
 
 
 def show_dataset(dataset: Json, cautions: list[str]) -> None:
@@ -84,7 +84,7 @@ def _bar(console: Console) -> Iterator[Watcher]:
     with Progress(*columns, console=console, transient=True, refresh_per_second=4) as bar:
         task = bar.add_task("Preparing", total=None, figures="")
 
-        def watch(report: Report) -> None:
+        def watch(report: ProgressReport) -> None:
             if (progress := report.progress) and report.attempts[-1].first_step is not None:
                 stage, figures = report.attempts[-1].reason, figures_of(progress)
                 bar.update(
@@ -102,7 +102,7 @@ def _bar(console: Console) -> Iterator[Watcher]:
 def _lines(console: Console) -> Iterator[Watcher]:
     shown_at, shown_step = 0.0, 0
 
-    def watch(report: Report) -> None:
+    def watch(report: ProgressReport) -> None:
         nonlocal shown_at, shown_step
         attempt, progress = report.attempts[-1], report.progress
         is_news = progress and attempt.last_step not in (None, attempt.first_step, shown_step)

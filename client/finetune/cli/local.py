@@ -9,7 +9,7 @@ import click
 from finetune.cli.options import echo_data, job_from, manifest_options
 from finetune.errors import InvalidJob, NotAvailable
 from finetune.jobs import FineTuneJob
-from finetune.scaffold import MODELS, starter_manifest
+from finetune.scaffold import MODELS, scaffold_manifest
 
 if TYPE_CHECKING:
     from finetune_runtime.entrypoints.local.run import LocalRun
@@ -30,7 +30,7 @@ def init(data: Path, file: Path, task: str | None, model: str | None) -> None:
     """Write a first manifest for the file or folder DATA, to FILE or job.yaml."""
     if file.exists():
         raise InvalidJob(f"{file} exists already. Name another file after the data.")
-    file.write_text(manifest := starter_manifest(data, file.parent, task, model), encoding="utf-8")
+    file.write_text(manifest := scaffold_manifest(data, file.parent, task, model), encoding="utf-8")
     click.echo(manifest)
     click.echo(
         f"Wrote {file}. Check its columns, then `finetune run` it here or `finetune submit` it.", err=True
@@ -78,12 +78,12 @@ def render(file: Path, changes: tuple[str, ...]) -> None:
     The chart's values are taken to be its defaults. FINETUNE_SETTINGS, as the chart sets it in the
     operator's pod, changes them.
     """
-    from finetune_operator.render.pod import assignment_for
+    from finetune_operator.render.pod import job_config_for
     from finetune_operator.render.rayjob import render_rayjob
     from finetune_operator.settings import Settings
 
     job, settings = job_from(file, changes), Settings.from_environment()
-    echo_data(render_rayjob(job, assignment_for(job, settings), settings), "yaml")
+    echo_data(render_rayjob(job, job_config_for(job, settings), settings), "yaml")
 
 
 def _local_run(job: FineTuneJob, run_dir: str | None) -> "LocalRun":

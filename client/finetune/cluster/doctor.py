@@ -10,7 +10,7 @@ from finetune.cluster.api import Absent, Api
 from finetune.cluster.queues import queues_in
 from finetune.errors import FineTuneError, NotAvailable
 from finetune.tables import Row
-from finetune_api.base import Json, Model, now
+from finetune_api.base import ApiModel, Json, now
 from finetune_api.job import GROUP, OPERATOR_LEASE, PLURAL
 
 _OLDEST_KUBERNETES = (1, 30)
@@ -23,7 +23,7 @@ _NEEDED = [
 ]
 
 
-class Check(Model):
+class Check(ApiModel):
     name: str
     ok: bool
     finding: str

@@ -6,12 +6,12 @@ from finetune.cluster import paths
 from finetune.cluster.api import Api
 from finetune.errors import PermissionDenied
 from finetune.tables import Row
-from finetune_api.base import Json, Model
+from finetune_api.base import ApiModel, Json
 
 _GPU = "nvidia.com/gpu"
 
 
-class Queue(Model):
+class Queue(ApiModel):
     name: str
     cluster_queue: str
     problem: str | None

@@ -7,7 +7,7 @@ from typing import Any
 
 from finetune_api.base import Json
 from finetune_api.job import GROUP, INSPECTS_LABEL
-from finetune_operator.decide.observed import dig
+from finetune_operator.decide.observed import nested_get
 from finetune_operator.kinds import JOBS, PODS, RAYJOBS, WATCHED, WORKLOADS, Kind
 
 _METADATA = (
@@ -106,7 +106,7 @@ def is_controlled_by(item: Json, uid: str) -> bool:
 
 
 def _owner_uid(kind: Kind, item: Json | None) -> str | None:
-    uid: str | None = dig(item, "metadata", "labels", kind.owner_label or "")
+    uid: str | None = nested_get(item, "metadata", "labels", kind.owner_label or "")
     return uid
 
 

@@ -20,7 +20,7 @@ _FILL_POLL_SECONDS = 0.2
 _FILL_PATIENCE_SECONDS = 5
 
 
-class Watches:
+class Informers:
     def __init__(self, cache: Cache, kube: Kube, settings: Settings) -> None:
         self._cache, self._kube, self._settings = cache, kube, settings
         self._awaited: dict[Kind, dict[str, int]] = {}

@@ -24,7 +24,7 @@ _CALL_SECONDS = 3
 _VERSION = version("finetune-operator")
 
 
-class Lease:
+class LeaderElector:
     def __init__(self, kube: Kube, settings: Settings, address: str) -> None:
         """`address`, this replica's host and port, is also its name."""
         self._kube, self._settings, self._address = kube, settings, address
@@ -38,8 +38,8 @@ class Lease:
         holder: str | None = self._known.get("spec", {}).get("holderIdentity")
         return holder if holder != self._address else None
 
-    async def lead(self, act: Callable[[], Coroutine[Any, Any, None]], ready: asyncio.Event) -> None:
-        """Runs `act` whenever this replica holds the lease. Until `ready` it only looks, so that a dead
+    async def run(self, act: Callable[[], Coroutine[Any, Any, None]], ready: asyncio.Event) -> None:
+        """Runs `run` whenever this replica holds the lease. Until `ready` it only looks, so that a dead
         holder's time runs out meanwhile."""
         while True:
             began = time.monotonic()

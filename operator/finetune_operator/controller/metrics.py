@@ -13,7 +13,7 @@ from finetune_api.base import Json, now
 from finetune_api.spec import Compute
 from finetune_api.status import Phase, Status
 from finetune_operator.controller.cache import Cache
-from finetune_operator.decide.observed import dig, holds
+from finetune_operator.decide.observed import is_true, nested_get
 from finetune_operator.kinds import JOBS
 
 MAX_QUEUES = 500
@@ -86,7 +86,7 @@ class Metrics(Collector):
                 job["status"].get("phase", ""),
             )
             phases[*labels, phase] += 1
-            if holds(job["status"], "Admitted"):
+            if is_true(job["status"], "Admitted"):
                 self._gpu_seconds.labels(*labels).inc(_gpus(job) * seconds)
             if phase == Phase.RUNNING:
                 ages[labels] = max(ages.get(labels, 0), _unsaved_seconds(job["status"]))
@@ -112,9 +112,9 @@ def _gpus(job: Json) -> int:
     compute = Compute.model_construct(
         **{name: job["spec"].get("compute", {}).get(name) for name in ("accelerator", "gpusPerWorker")}
     )
-    return compute.gpus * int(dig(job, "spec", "compute", "workers") or 1)
+    return compute.gpus * int(nested_get(job, "spec", "compute", "workers") or 1)
 
 
 def _unsaved_seconds(status: Json) -> float:
-    moments = filter(None, (status.get("phaseTime"), dig(status, "checkpoint", "time")))
+    moments = filter(None, (status.get("phaseTime"), nested_get(status, "checkpoint", "time")))
     return (now() - max(map(datetime.fromisoformat, moments), default=now())).total_seconds()

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from finetune_api.base import Json, now
 from finetune_api.job import INSPECTS_LABEL, JOB_UID_LABEL, FineTuneJob
-from finetune_api.protocol import Report
+from finetune_api.protocol import ProgressReport
 from finetune_api.reasons import JobError
 from finetune_operator.controller.cache import Cache, is_controlled_by
 from finetune_operator.controller.kube import Kube
-from finetune_operator.controller.queue_positions import Positions
-from finetune_operator.decide.observed import Observed, dig
+from finetune_operator.controller.queue_positions import QueuePositions
+from finetune_operator.decide.observed import Observed, nested_get
 from finetune_operator.kinds import CLAIMS, JOBS, PODS, PRIORITIES, RAYJOBS, WORKLOADS
 from finetune_operator.render.volumes import claims_of
 from finetune_operator.settings import Settings
@@ -20,11 +20,11 @@ _CLAIM_SECONDS = 2  # a burst of jobs mostly names the same few
 
 
 class Observer:
-    def __init__(self, cache: Cache, kube: Kube, settings: Settings, positions: Positions) -> None:
+    def __init__(self, cache: Cache, kube: Kube, settings: Settings, positions: QueuePositions) -> None:
         self._cache, self._kube, self._settings, self._positions = cache, kube, settings, positions
         self._claims: dict[str, Json | None] = {}
         self._claims_forgotten_at = 0.0
-        self.reports: dict[str, Report] = {}
+        self.reports: dict[str, ProgressReport] = {}
         self.refusals: dict[str, str] = {}
         self.launching: dict[str, str] = {}
         """The purpose of each inspector that is being created, by its job."""
@@ -33,7 +33,7 @@ class Observer:
         self.reports.pop(uid, None)
         self.refusals.pop(uid, None)
 
-    def room(self, for_files: bool = False) -> int:
+    def inspector_slots(self, for_files: bool = False) -> int:
         labels = (pod["metadata"]["labels"] for pod in self._cache.inspectors.values())
         pods = {(each[JOB_UID_LABEL], each[INSPECTS_LABEL]) for each in labels} | self.launching.items()
         limit = self._settings.max_file_pods if for_files else self._settings.max_inspectors
@@ -65,14 +65,14 @@ class Observer:
         claims = {}
         if not (rayjob or job.status.finished or job.spec.suspend):
             with suppress(JobError):  # `decide` comes to the same error
-                for name in filter(None, [*claims_of(observed.assignment()), self._settings.cache_claim]):
+                for name in filter(None, [*claims_of(observed.job_config()), self._settings.cache_claim]):
                     claims[name] = await self._claim(CLAIMS.path(job.metadata.namespace, name))
         # After the last wait, so that no other job takes the room before this one's is noted.
         return replace(
             observed,
             claims=claims,
-            room_for_inspector=self.room() > 0,
-            room_for_files_pod=self.room(True) > 0,
+            room_for_inspector=self.inspector_slots() > 0,
+            room_for_files_pod=self.inspector_slots(True) > 0,
         )
 
     async def _claim(self, path: str) -> Json | None:
@@ -89,7 +89,7 @@ class Observer:
         others = (
             j for j in self._cache.all(JOBS) if (j["metadata"]["namespace"], j["metadata"]["name"]) == wanted
         )
-        folder: str | None = dig(next(others, None), "status", "runFolder")
+        folder: str | None = nested_get(next(others, None), "status", "runFolder")
         return folder
 
 

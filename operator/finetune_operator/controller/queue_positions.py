@@ -8,7 +8,7 @@ from finetune_api.job import JOB_UID_LABEL
 from finetune_api.status import Phase
 from finetune_operator.controller.cache import Cache
 from finetune_operator.controller.kube import ApiError, Kube
-from finetune_operator.decide.observed import dig
+from finetune_operator.decide.observed import nested_get
 from finetune_operator.kinds import JOBS, RAYJOBS, VISIBLE_QUEUES
 
 log = logging.getLogger(__name__)
@@ -17,7 +17,7 @@ POLL_SECONDS = 5
 SHOWN = 100  # of a ClusterQueue; bounds the statuses that one admission rewrites
 
 
-class Positions:
+class QueuePositions:
     def __init__(self, cache: Cache, kube: Kube, on_change: Callable[[str], None]) -> None:
         self._cache, self._kube, self._on_change = cache, kube, on_change
         self._by_job: dict[str, int] = {}
@@ -51,7 +51,9 @@ class Positions:
         found = {}
         for workload in pending.get("items") or []:
             near = workload["positionInClusterQueue"] < SHOWN
-            for owner in (near and dig(workload, "metadata", "ownerReferences")) or []:
-                if uid := dig(self._cache.get(RAYJOBS, owner["uid"]), "metadata", "labels", JOB_UID_LABEL):
+            for owner in (near and nested_get(workload, "metadata", "ownerReferences")) or []:
+                if uid := nested_get(
+                    self._cache.get(RAYJOBS, owner["uid"]), "metadata", "labels", JOB_UID_LABEL
+                ):
                     found[uid] = workload["positionInClusterQueue"] + 1
         return found

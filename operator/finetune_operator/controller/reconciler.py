@@ -8,7 +8,7 @@ from itertools import islice
 
 from finetune_api.base import Json, now
 from finetune_api.job import API_VERSION, INSPECTS_LABEL, KIND, parse_job
-from finetune_api.protocol import Report
+from finetune_api.protocol import ProgressReport
 from finetune_api.reasons import JobError
 from finetune_api.status import Phase, Status
 from finetune_operator.controller.cache import Cache, is_controlled_by
@@ -16,7 +16,7 @@ from finetune_operator.controller.events import events_for
 from finetune_operator.controller.kube import ApiError, Kube
 from finetune_operator.controller.metrics import Metrics
 from finetune_operator.controller.observer import Observer
-from finetune_operator.controller.queue_positions import Positions
+from finetune_operator.controller.queue_positions import QueuePositions
 from finetune_operator.controller.workqueue import WorkQueue
 from finetune_operator.decide.conditions import conditions_for
 from finetune_operator.decide.decision import decide
@@ -29,21 +29,21 @@ log = logging.getLogger(__name__)
 WORKERS = 16
 
 
-class Controller:
+class Reconciler:
     def __init__(self, kube: Kube, settings: Settings) -> None:
         self._kube, self._settings = kube, settings
         self.queue = WorkQueue()
         self.cache = Cache(self._changed)
         self.metrics = Metrics(self.cache)
         self.metrics.backlog.set_function(lambda: len(self.queue))
-        self._positions = Positions(self.cache, kube, self._changed)
+        self._positions = QueuePositions(self.cache, kube, self._changed)
         self._observer = Observer(self.cache, kube, settings, self._positions)
         self._acting = False
         self._awaiting_room: dict[str, None] = {}
-        self._held_reports: dict[str, Report] = {}
+        self._held_reports: dict[str, ProgressReport] = {}
         self._next_report_at: dict[str, float] = {}
 
-    async def act(self) -> None:
+    async def run(self) -> None:
         """Until it is cancelled. The cache must be filled."""
         await self._positions.refresh()  # or the first look would erase each job's
         self.queue, self._acting = WorkQueue(), True
@@ -57,13 +57,13 @@ class Controller:
             )
         try:
             async with asyncio.TaskGroup() as group:
-                for chore in (self._positions.poll, self._offer_room, *[self._work] * WORKERS):
+                for chore in (self._positions.poll, self._wake_throttled, *[self._work] * WORKERS):
                     group.create_task(chore())
         finally:
             self.queue, self._acting = WorkQueue(), False
             self.metrics.set_acting(False)
 
-    def take_report(self, job_uid: str, report: Report) -> None:
+    def take_report(self, job_uid: str, report: ProgressReport) -> None:
         """However often a job reports its progress, that costs one write in `report_seconds`."""
         known = self._observer.reports.get(job_uid)
         if known and known.outcome:  # an earlier report may arrive after the last
@@ -90,10 +90,10 @@ class Controller:
         if self._acting:
             self.queue.add(uid)
 
-    async def _offer_room(self) -> None:
+    async def _wake_throttled(self) -> None:
         while True:
             await asyncio.sleep(1)
-            for uid in list(islice(self._awaiting_room, max(0, self._observer.room()))):
+            for uid in list(islice(self._awaiting_room, max(0, self._observer.inspector_slots()))):
                 self._changed(uid)
 
     async def _work(self) -> None:
@@ -127,7 +127,7 @@ class Controller:
         for action in decision.actions:
             if isinstance(action, Create) and action.kind == PODS:
                 self._observer.launching[uid] = action.body["metadata"]["labels"][INSPECTS_LABEL]
-        if decision.awaits_room:
+        if decision.throttled:
             self._awaiting_room[uid] = None
         else:
             self._awaiting_room.pop(uid, None)
@@ -167,8 +167,8 @@ class Controller:
             self.cache.put(JOBS, written)
         self.metrics.count(metadata["namespace"], before, after)
         for event in events_for(metadata, before, after, now()):
-            subject = {"namespace": metadata["namespace"], "job": metadata["name"]}
-            log.info("%s", after.message, extra=subject | {"phase": after.phase, "reason": after.reason})
+            run_info = {"namespace": metadata["namespace"], "job": metadata["name"]}
+            log.info("%s", after.message, extra=run_info | {"phase": after.phase, "reason": after.reason})
             with suppress(ApiError):  # the status says the same
                 await self._kube.request("POST", EVENTS.path(metadata["namespace"]), event)
 

@@ -9,12 +9,12 @@ from prometheus_client.aiohttp import make_aiohttp_handler
 from pydantic import ValidationError
 
 from finetune_api.job import JOB_UID_LABEL
-from finetune_api.protocol import Report
-from finetune_operator.controller.informers import Watches
+from finetune_api.protocol import ProgressReport
+from finetune_operator.controller.informers import Informers
 from finetune_operator.controller.kube import ApiError, Kube
-from finetune_operator.controller.leader_election import Lease
-from finetune_operator.controller.reconciler import Controller
-from finetune_operator.decide.observed import dig
+from finetune_operator.controller.leader_election import LeaderElector
+from finetune_operator.controller.reconciler import Reconciler
+from finetune_operator.decide.observed import nested_get
 from finetune_operator.kinds import JOBS, PODS, TOKEN_REVIEWS
 from finetune_operator.render.pod import REPORT_AUDIENCE
 from finetune_operator.settings import Settings
@@ -26,9 +26,14 @@ _REVIEW_AGAIN_SECONDS = 300
 
 class Server:
     def __init__(
-        self, controller: Controller, kube: Kube, watches: Watches, lease: Lease, settings: Settings
+        self,
+        controller: Reconciler,
+        kube: Kube,
+        informers: Informers,
+        lease: LeaderElector,
+        settings: Settings,
     ) -> None:
-        self._watches, self._lease, self._settings = watches, lease, settings
+        self._informers, self._lease, self._settings = informers, lease, settings
         self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=2))
         self._controller, self._kube = controller, kube
         self._pods_by_token: dict[str, str] = {}
@@ -50,12 +55,12 @@ class Server:
     async def _health(self, _: web.Request) -> web.Response:
         if self._controller.queue.longest_hold() > self._settings.wedged_seconds:
             raise web.HTTPServiceUnavailable(text="a reconcile is stuck")
-        if stale := self._watches.stale:
+        if stale := self._informers.stale:
             raise web.HTTPServiceUnavailable(text=f"the watch of {next(iter(stale)).plural} is stuck")
         return web.Response(text="ok")
 
     async def _readiness(self, _: web.Request) -> web.Response:
-        if not self._watches.filled.is_set():
+        if not self._informers.filled.is_set():
             raise web.HTTPServiceUnavailable(text="still listing jobs")
         return web.Response(text="ok")
 
@@ -64,7 +69,7 @@ class Server:
             return await self._forward(request)
         try:
             job_uid = await self._sender(request.headers.get("Authorization", "").removeprefix("Bearer "))
-            self._controller.take_report(job_uid, Report.model_validate_json(await request.read()))
+            self._controller.take_report(job_uid, ProgressReport.model_validate_json(await request.read()))
             status, text = 200, "ok"
         except web.HTTPException as refusal:
             status, text = refusal.status, refusal.text or ""
@@ -91,7 +96,7 @@ class Server:
         """The job whose pod the token is bound to. A report names no job, so it can change no other."""
         cache = self._controller.cache
         pod = cache.get(PODS, await self._pod_uid(token))
-        job_uid: str = dig(pod, "metadata", "labels", JOB_UID_LABEL) or ""
+        job_uid: str = nested_get(pod, "metadata", "labels", JOB_UID_LABEL) or ""
         if pod not in cache.owned_by(cache.get(JOBS, job_uid), PODS):
             raise web.HTTPForbidden(text="not a pod of any FineTuneJob")
         return job_uid
@@ -102,11 +107,9 @@ class Server:
         if known := self._pods_by_token.get(token):
             return known
         review = {"spec": {"token": token, "audiences": [REPORT_AUDIENCE]}}
-        verdict = (await self._kube.request("POST", TOKEN_REVIEWS.path(), review))["status"] if token else {}
-        pod_uids = dig(verdict, "user", "extra", "authentication.kubernetes.io/pod-uid")
-        if not (
-            verdict.get("authenticated") and REPORT_AUDIENCE in verdict.get("audiences", []) and pod_uids
-        ):
+        result = (await self._kube.request("POST", TOKEN_REVIEWS.path(), review))["status"] if token else {}
+        pod_uids = nested_get(result, "user", "extra", "authentication.kubernetes.io/pod-uid")
+        if not (result.get("authenticated") and REPORT_AUDIENCE in result.get("audiences", []) and pod_uids):
             raise web.HTTPUnauthorized(text="not a pod's token for this operator")
         self._pods_by_token[token] = pod_uid = str(pod_uids[0])
         return pod_uid

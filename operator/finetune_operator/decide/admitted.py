@@ -6,7 +6,7 @@ from finetune_api.base import Json
 from finetune_api.protocol import RAY_OUT_OF_MEMORY
 from finetune_api.reasons import Reason
 from finetune_api.status import Phase, Status
-from finetune_operator.decide.observed import Observed, Verdict, condition, dig, holds, last_line
+from finetune_operator.decide.observed import Observed, PhaseResult, condition, is_true, last_line, nested_get
 from finetune_operator.render.overrides import RAY_CONTAINER
 
 _IMAGE_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
@@ -20,21 +20,21 @@ _STAGES = {
 }
 
 
-def judge_admitted(observed: Observed, status: Status) -> Verdict:
-    rayjob = dig(observed.rayjob, "status") or {}
+def decide_admitted(observed: Observed, status: Status) -> PhaseResult:
+    rayjob = nested_get(observed.rayjob, "status") or {}
     last = status.attempts[-1] if status.attempts else None
     is_current = last is not None and any(pod["metadata"]["name"] == last.host for pod in observed.pods)
     if rayjob.get("jobDeploymentStatus") == "Running":
         if last and is_current and last.reason in _STAGES:
-            return Verdict(Phase.RUNNING, last.reason, _STAGES[Reason(last.reason)])
+            return PhaseResult(Phase.RUNNING, last.reason, _STAGES[Reason(last.reason)])
         if rayjob.get("jobStatus") == "RUNNING" and not is_current and _head_is_up(observed):
-            return Verdict(Phase.RUNNING, Reason.PREPARING, _STAGES[Reason.PREPARING])
+            return PhaseResult(Phase.RUNNING, Reason.PREPARING, _STAGES[Reason.PREPARING])
 
     obstacle = next(_obstacles(observed), None)
     recheck_seconds = None
     if rayjob.get("jobDeploymentStatus") == "Initializing":
         obstacle = obstacle or _crash_of_ray(observed, status)
-        admitted = condition(dig(observed.workload, "status"), "Admitted").get("lastTransitionTime")
+        admitted = condition(nested_get(observed.workload, "status"), "Admitted").get("lastTransitionTime")
         limit = observed.job.spec.limits.start_seconds
         recheck_seconds = limit - min(
             observed.seconds_since(admitted), observed.seconds_since(rayjob.get("startTime"))
@@ -42,7 +42,7 @@ def judge_admitted(observed: Observed, status: Status) -> Verdict:
         if recheck_seconds <= 0:
             reason, cause = obstacle or (Reason.START_TIMED_OUT, _unexplained_start(observed))
             message = f"The pods did not start in {limit} s (spec.limits.startSeconds). {cause}"
-            return Verdict(Phase.FAILED, reason, message)
+            return PhaseResult(Phase.FAILED, reason, message)
 
     if obstacle:
         reason, message = obstacle
@@ -50,18 +50,18 @@ def judge_admitted(observed: Observed, status: Status) -> Verdict:
         reason, message = Reason.RESTARTING, f"Restarting from the last save. {last.message}"
     else:
         reason, message = Reason.STARTING_PODS, "Admitted. Waiting for the pods and Ray to start."
-    return Verdict(Phase.STARTING, reason, message, recheck_seconds=recheck_seconds)
+    return PhaseResult(Phase.STARTING, reason, message, recheck_seconds=recheck_seconds)
 
 
 def killed_for_memory(observed: Observed, status: Status) -> str | None:
     """What the kernel, or Ray before it, ended for using too much memory."""
     if status.attempts and status.attempts[-1].reason in (Reason.OPTIMIZING, Reason.PATH_FAILED):
         return None  # a compiler, say, which the next attempt does without
-    if RAY_OUT_OF_MEMORY in (dig(observed.rayjob, "status", "message") or ""):
+    if RAY_OUT_OF_MEMORY in (nested_get(observed.rayjob, "status", "message") or ""):
         return "The driver in the head pod"
     for pod in observed.pods:
-        for container in dig(pod, "status", "containerStatuses") or []:
-            if dig(container, "state", "terminated", "reason") == "OOMKilled":
+        for container in nested_get(pod, "status", "containerStatuses") or []:
+            if nested_get(container, "state", "terminated", "reason") == "OOMKilled":
                 return f"Pod {pod['metadata']['name']}"
     return None
 
@@ -78,15 +78,15 @@ def _unexplained_start(observed: Observed) -> str:
 
 def _head_is_up(observed: Observed) -> bool:
     heads = (pod for pod in observed.pods if pod["metadata"]["labels"].get("ray.io/node-type") == "head")
-    return any(dig(pod, "status", "phase") == "Running" and not _is_leaving(pod) for pod in heads)
+    return any(nested_get(pod, "status", "phase") == "Running" and not _is_leaving(pod) for pod in heads)
 
 
 def _obstacles(observed: Observed) -> Iterator[tuple[Reason, str]]:
     for pod in observed.pods:
         if not _is_leaving(pod):
             yield from pod_obstacles(pod)
-    cluster = dig(observed.rayjob, "status", "rayClusterStatus")
-    if holds(cluster, "ReplicaFailure"):
+    cluster = nested_get(observed.rayjob, "status", "rayClusterStatus")
+    if is_true(cluster, "ReplicaFailure"):
         cause = last_line(condition(cluster, "ReplicaFailure").get("message", ""))
         yield Reason.PODS_REFUSED, f"The cluster refuses the job's pods: {cause}"
 
@@ -94,8 +94,8 @@ def _obstacles(observed: Observed) -> Iterator[tuple[Reason, str]]:
 def _crash_of_ray(observed: Observed, status: Status) -> tuple[Reason, str] | None:
     """KubeRay replaces such a pod at once, so the status is all that remembers it."""
     for pod in (pod for pod in observed.pods if not _is_leaving(pod)):
-        for container in dig(pod, "status", "containerStatuses") or []:
-            end = dig(container, "state", "terminated") or {}
+        for container in nested_get(pod, "status", "containerStatuses") or []:
+            end = nested_get(container, "state", "terminated") or {}
             if container["name"] == RAY_CONTAINER and end.get("exitCode"):
                 problem = f"Ray ended with code {end['exitCode']} as it started in {container['image']}."
                 return Reason.RAY_NOT_STARTING, f"{problem} {last_line(end.get('message', ''))}"
@@ -107,7 +107,7 @@ def _crash_of_ray(observed: Observed, status: Status) -> tuple[Reason, str] | No
 def pod_obstacles(pod: Json) -> Iterator[tuple[Reason, str]]:
     status = pod.get("status") or {}
     for container in status.get("initContainerStatuses", []) + status.get("containerStatuses", []):
-        waiting = dig(container, "state", "waiting") or {}
+        waiting = nested_get(container, "state", "waiting") or {}
         said = waiting.get("message", "")
         if waiting.get("reason") in _IMAGE_FAILURES:
             remedy = "Check its name and the pull secrets."
@@ -123,4 +123,4 @@ def pod_obstacles(pod: Json) -> Iterator[tuple[Reason, str]]:
 
 
 def _is_leaving(pod: Json) -> bool:
-    return bool(dig(pod, "metadata", "deletionTimestamp"))
+    return bool(nested_get(pod, "metadata", "deletionTimestamp"))

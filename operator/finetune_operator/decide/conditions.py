@@ -18,16 +18,16 @@ def conditions_for(status: Status, now: datetime, check_passed: bool | None = No
 
     has_pods = status.phase in (Phase.STARTING, Phase.RUNNING) and status.reason != Reason.READING_RESULT
     phases = (Phase.RUNNING, Phase.SUSPENDED, Phase.SUCCEEDED, Phase.FAILED)
-    for kind, holds in {
+    for kind, is_true in {
         "Admitted": has_pods,
         **{str(phase): status.phase == phase for phase in phases},
     }.items():
-        if holds or kind in known:
+        if is_true or kind in known:
             put(
                 kind,
-                "True" if holds else "False",
+                "True" if is_true else "False",
                 status.reason or "",
-                (status.message or "") if holds else "",
+                (status.message or "") if is_true else "",
             )
     if check_passed:
         put("Checked", "True", "Passed", "The data, the model and the output were found in order.")

@@ -2,16 +2,16 @@
 
 from datetime import datetime
 
-from finetune_api.protocol import Report
+from finetune_api.protocol import ProgressReport
 from finetune_api.status import Attempt, Status
-from finetune_operator.decide.observed import Observed, condition, dig
+from finetune_operator.decide.observed import Observed, condition, nested_get
 
 _DRAINS = ("EvictionByEvictionAPI", "TerminationByKubelet", "PreemptionByScheduler")
 
 
-def tally(observed: Observed) -> Status:
-    status, report = _count_drain(observed), observed.report or Report()
-    evictions = dig(observed.workload, "status", "schedulingStats", "evictions") or []
+def update_counters(observed: Observed) -> Status:
+    status, report = _count_drain(observed), observed.report or ProgressReport()
+    evictions = nested_get(observed.workload, "status", "schedulingStats", "evictions") or []
     deactivations = sum(e["count"] for e in evictions if e["reason"].startswith("Deactivated"))
     # The driver misses an eviction that comes before it starts, and an absent operator misses a drain.
     seen_here = sum(e["count"] for e in evictions) - deactivations + status.drains

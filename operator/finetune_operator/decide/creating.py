@@ -3,7 +3,7 @@
 from finetune_api.locations import claim_of
 from finetune_api.reasons import Reason
 from finetune_api.status import Phase
-from finetune_operator.decide.observed import Action, Create, Observed, Verdict, dig
+from finetune_operator.decide.observed import Action, Create, Observed, PhaseResult, nested_get
 from finetune_operator.kinds import NETWORK_POLICIES, RAYJOBS
 from finetune_operator.render.names import run_folder
 from finetune_operator.render.network_policy import render_network_policy
@@ -12,28 +12,28 @@ from finetune_operator.render.rayjob import render_rayjob
 RECHECK_SECONDS = 5
 
 
-def judge_uploading(observed: Observed) -> Verdict:
+def decide_uploading(observed: Observed) -> PhaseResult:
     _actions(observed)  # a job that cannot run fails before the upload
     message = "Waiting for `finetune submit` to upload local files. If it was interrupted, run it again."
-    return _judge_claims(observed) or Verdict(Phase.QUEUED, Reason.UPLOADING, message)
+    return _decide_claims(observed) or PhaseResult(Phase.QUEUED, Reason.UPLOADING, message)
 
 
-def judge_uncreated(observed: Observed) -> Verdict:
+def decide_uncreated(observed: Observed) -> PhaseResult:
     actions = _actions(observed)
     if not observed.kuberay_installed:
         return _waiting(
             Reason.KUBERAY_NOT_INSTALLED, "This cluster has no RayJobs. Install KubeRay 1.6 or later."
         )
-    if verdict := _judge_claims(observed):
-        return verdict
+    if result := _decide_claims(observed):
+        return result
     if observed.refusal and "unknown field" in observed.refusal and "authOptions" in observed.refusal:
         message = "This KubeRay gives Ray no token, so any pod could run code in the job. Upgrade it to 1.6."
-        return Verdict(Phase.QUEUED, Reason.KUBERAY_TOO_OLD, message, actions)
+        return PhaseResult(Phase.QUEUED, Reason.KUBERAY_TOO_OLD, message, actions)
     if observed.refusal:
-        return Verdict(
+        return PhaseResult(
             Phase.QUEUED, Reason.RAYJOB_REFUSED, f"The RayJob was refused: {observed.refusal}", actions
         )
-    return Verdict(Phase.QUEUED, Reason.SUBMITTED, "Waiting for Kueue to take the job.", actions)
+    return PhaseResult(Phase.QUEUED, Reason.SUBMITTED, "Waiting for Kueue to take the job.", actions)
 
 
 def _actions(observed: Observed) -> tuple[Action, ...]:
@@ -42,10 +42,10 @@ def _actions(observed: Observed) -> tuple[Action, ...]:
     policy = (
         (Create(NETWORK_POLICIES, render_network_policy(job, settings)),) if settings.network_policy else ()
     )
-    return (*policy, Create(RAYJOBS, render_rayjob(job, observed.assignment(), settings)))
+    return (*policy, Create(RAYJOBS, render_rayjob(job, observed.job_config(), settings)))
 
 
-def _judge_claims(observed: Observed) -> Verdict | None:
+def _decide_claims(observed: Observed) -> PhaseResult | None:
     spec = observed.job.spec
     for name, claim in observed.claims.items():
         if claim is None:
@@ -53,16 +53,16 @@ def _judge_claims(observed: Observed) -> Verdict | None:
                 f"There is no PersistentVolumeClaim {name} in this namespace. Create it, or correct its name."
             )
             if observed.seconds_in(Phase.QUEUED) > spec.limits.start_seconds:
-                return Verdict(Phase.FAILED, Reason.CLAIM_NOT_FOUND, message)
+                return PhaseResult(Phase.FAILED, Reason.CLAIM_NOT_FOUND, message)
             return _waiting(Reason.CLAIM_NOT_FOUND, message)
-        modes = dig(claim, "spec", "accessModes") or []
+        modes = nested_get(claim, "spec", "accessModes") or []
         only_read = name not in (
             claim_of(run_folder(observed.job, observed.settings)),
             observed.settings.cache_claim,
         )
         shared = "ReadWriteMany" in modes or (only_read and "ReadOnlyMany" in modes)
         if spec.compute.workers > 1 and not shared:
-            return Verdict(
+            return PhaseResult(
                 Phase.FAILED,
                 Reason.CLAIM_NOT_SHARED,
                 f"The claim {name} is {', '.join(modes)}, so workers on different nodes"
@@ -71,5 +71,5 @@ def _judge_claims(observed: Observed) -> Verdict | None:
     return None
 
 
-def _waiting(reason: Reason, message: str) -> Verdict:
-    return Verdict(Phase.QUEUED, reason, message, recheck_seconds=RECHECK_SECONDS)
+def _waiting(reason: Reason, message: str) -> PhaseResult:
+    return PhaseResult(Phase.QUEUED, reason, message, recheck_seconds=RECHECK_SECONDS)

@@ -6,7 +6,7 @@ from finetune_api.job import FILES_ANNOTATION
 from finetune_api.locations import claim_of
 from finetune_api.reasons import JobError
 from finetune_api.status import Phase, Status
-from finetune_operator.decide.observed import Action, Create, Observed, Patch, delete, dig
+from finetune_operator.decide.observed import Action, Create, Observed, Patch, delete, nested_get
 from finetune_operator.kinds import JOBS, PODS
 from finetune_operator.render.inspector import render_inspector
 
@@ -14,7 +14,7 @@ RECHECK_SECONDS = 5
 _START_PATIENCE_SECONDS = 600
 
 
-def tend_files_pod(observed: Observed, status: Status) -> tuple[tuple[Action, ...], float | None]:
+def decide_files_pod(observed: Observed, status: Status) -> tuple[tuple[Action, ...], float | None]:
     """What to do, and when to look again."""
     job, pod = observed.job, observed.files_pod
     # On another node, the pod would keep a single worker's claim from it.
@@ -27,13 +27,15 @@ def tend_files_pod(observed: Observed, status: Status) -> tuple[tuple[Action, ..
         with suppress(JobError):  # the job's status says the same
             if observed.room_for_files_pod:
                 return (
-                    Create(PODS, render_inspector(job, observed.assignment(), observed.settings, "files")),
+                    Create(PODS, render_inspector(job, observed.job_config(), observed.settings, "files")),
                 ), None
             return (), RECHECK_SECONDS
         return (), None
-    phase = dig(pod, "status", "phase")
-    patience = _START_PATIENCE_SECONDS - observed.seconds_since(dig(pod, "metadata", "creationTimestamp"))
-    if phase == "Running" or dig(pod, "metadata", "deletionTimestamp"):
+    phase = nested_get(pod, "status", "phase")
+    patience = _START_PATIENCE_SECONDS - observed.seconds_since(
+        nested_get(pod, "metadata", "creationTimestamp")
+    )
+    if phase == "Running" or nested_get(pod, "metadata", "deletionTimestamp"):
         return (), None
     if phase not in ("Succeeded", "Failed") and patience > 0:
         return (), patience

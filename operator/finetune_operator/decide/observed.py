@@ -6,11 +6,11 @@ from typing import Any
 
 from finetune_api.base import Json
 from finetune_api.job import FineTuneJob
-from finetune_api.protocol import Assignment, Report
+from finetune_api.protocol import JobConfig, ProgressReport
 from finetune_api.reasons import Reason
 from finetune_api.status import Phase
 from finetune_operator.kinds import Kind
-from finetune_operator.render.pod import assignment_for
+from finetune_operator.render.pod import job_config_for
 from finetune_operator.settings import Settings
 
 
@@ -24,7 +24,7 @@ class Observed:
     pods: list[Json] = field(default_factory=list)
     inspector: Json | None = None
     files_pod: Json | None = None
-    report: Report | None = None
+    report: ProgressReport | None = None
     position: int | None = None
     claims: dict[str, Json | None] = field(default_factory=dict)
     """Looked up only while there is no RayJob. None for a claim that does not exist."""
@@ -40,8 +40,8 @@ class Observed:
     room_for_inspector: bool = True
     room_for_files_pod: bool = True
 
-    def assignment(self) -> Assignment:
-        return assignment_for(self.job, self.settings, self.resume_from)
+    def job_config(self) -> JobConfig:
+        return job_config_for(self.job, self.settings, self.resume_from)
 
     def seconds_since(self, moment: datetime | str | None) -> float:
         if moment is None:
@@ -77,18 +77,18 @@ Action = Create | Patch | Delete
 
 
 @dataclass(frozen=True)
-class Verdict:
+class PhaseResult:
     phase: Phase
     reason: Reason | str
     message: str
     actions: tuple[Action, ...] = ()
     recheck_seconds: float | None = None
     """Set when time alone, or something that is not watched, may change the verdict."""
-    awaits_room: bool = False
+    throttled: bool = False
     """Whether it would start an inspector, if there were not too many."""
 
 
-def dig(value: Any, *path: str) -> Any:
+def nested_get(value: Any, *path: str) -> Any:
     """The value at a path in an object, or None if any part is absent."""
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
@@ -100,13 +100,15 @@ def last_line(text: str) -> str:
 
 
 def condition(status: Json | None, kind: str) -> Json:
-    return next((found for found in dig(status, "conditions") or [] if found["type"] == kind), {})
+    return next((found for found in nested_get(status, "conditions") or [] if found["type"] == kind), {})
 
 
-def holds(status: Json | None, kind: str) -> bool:
+def is_true(status: Json | None, kind: str) -> bool:
     return condition(status, kind).get("status") == "True"
 
 
 def delete(kind: Kind, target: Json | None) -> tuple[Action, ...]:
     """No action for what is gone or going."""
-    return (Delete(kind, target),) if target and not dig(target, "metadata", "deletionTimestamp") else ()
+    return (
+        (Delete(kind, target),) if target and not nested_get(target, "metadata", "deletionTimestamp") else ()
+    )

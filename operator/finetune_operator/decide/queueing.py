@@ -5,7 +5,15 @@ from dataclasses import replace
 
 from finetune_api.reasons import Reason
 from finetune_api.status import Phase
-from finetune_operator.decide.observed import Action, Observed, Patch, Verdict, condition, dig, holds
+from finetune_operator.decide.observed import (
+    Action,
+    Observed,
+    Patch,
+    PhaseResult,
+    condition,
+    is_true,
+    nested_get,
+)
 from finetune_operator.kinds import RAYJOBS, WORKLOADS
 from finetune_operator.render.names import QUEUE_LABEL, queue_labels
 
@@ -16,43 +24,45 @@ _KUEUE_PATIENCE_SECONDS = 60
 
 
 def holds_quota(observed: Observed) -> bool:
-    status = dig(observed.workload, "status")
-    return holds(status, "Admitted") and not holds(status, "Evicted")
+    status = nested_get(observed.workload, "status")
+    return is_true(status, "Admitted") and not is_true(status, "Evicted")
 
 
 def is_deactivated(observed: Observed) -> bool:
-    return dig(observed.workload, "spec", "active") is False
+    return nested_get(observed.workload, "spec", "active") is False
 
 
-def judge_suspended(observed: Observed) -> Verdict:
+def decide_suspended(observed: Observed) -> PhaseResult:
     actions = _follow_queue(observed) or ()
     if observed.workload and not is_deactivated(observed):
         actions += (_set_active(observed, False),)
-    return Verdict(Phase.SUSPENDED, Reason.SUSPENDED, "Clear spec.suspend to queue the job again.", actions)
+    return PhaseResult(
+        Phase.SUSPENDED, Reason.SUSPENDED, "Clear spec.suspend to queue the job again.", actions
+    )
 
 
-def judge_deactivated(observed: Observed) -> Verdict:
+def decide_deactivated(observed: Observed) -> PhaseResult:
     moves = _follow_queue(observed)
-    if dig(observed.workload, "metadata", "annotations", SUSPENDED_ANNOTATION):
+    if nested_get(observed.workload, "metadata", "annotations", SUSPENDED_ANNOTATION):
         # Not before it has moved, or the old queue might admit it.
         actions = () if moves is None else (*moves, _set_active(observed, True))
-        return Verdict(Phase.QUEUED, Reason.SUBMITTED, "Queueing again.", actions)
-    evicted = condition(dig(observed.workload, "status"), "Evicted")
-    name = dig(observed.workload, "metadata", "name")
+        return PhaseResult(Phase.QUEUED, Reason.SUBMITTED, "Queueing again.", actions)
+    evicted = condition(nested_get(observed.workload, "status"), "Evicted")
+    name = nested_get(observed.workload, "metadata", "name")
     cause = evicted.get("message") or "The workload is deactivated"
     message = f"Kueue: {cause}. To queue the job again, set spec.active to true in Workload {name}."
-    return Verdict(Phase.SUSPENDED, Reason.DEACTIVATED, message, moves or ())
+    return PhaseResult(Phase.SUSPENDED, Reason.DEACTIVATED, message, moves or ())
 
 
 def is_past_deadline(observed: Observed) -> bool:
-    status = dig(observed.workload, "status")
+    status = nested_get(observed.workload, "status")
     causes = (condition(status, kind) for kind in ("DeactivationTarget", "Evicted"))
     return any(
         c.get("status") == "True" and c["reason"].endswith("MaximumExecutionTimeExceeded") for c in causes
     )
 
 
-def judge_queued(observed: Observed) -> Verdict:
+def decide_queued(observed: Observed) -> PhaseResult:
     return replace(_why_queued(observed), actions=_follow_queue(observed) or ())
 
 
@@ -64,13 +74,15 @@ def _follow_queue(observed: Observed) -> tuple[Action, ...] | None:
     if rayjob and not wanted.items() <= rayjob["metadata"]["labels"].items():
         actions += (Patch(RAYJOBS, rayjob, {"metadata": {"labels": wanted}}),)
     # Kueue itself passes the label on only to a Workload that it has not evicted.
-    if workload and dig(workload, "spec", "queueName") != wanted[QUEUE_LABEL]:
+    if workload and nested_get(workload, "spec", "queueName") != wanted[QUEUE_LABEL]:
         actions += (Patch(WORKLOADS, workload, {"spec": {"queueName": wanted[QUEUE_LABEL]}}),)
-    is_free = dig(rayjob, "spec", "suspend") and not holds(dig(workload, "status"), "QuotaReserved")
+    is_free = nested_get(rayjob, "spec", "suspend") and not is_true(
+        nested_get(workload, "status"), "QuotaReserved"
+    )
     return actions if is_free or not actions else None
 
 
-def _why_queued(observed: Observed) -> Verdict:
+def _why_queued(observed: Observed) -> PhaseResult:
     if not observed.kueue_installed:
         message = "This cluster has no Kueue Workloads (v1beta2). Install Kueue 0.17 or later."
         return _queued(Reason.KUEUE_NOT_INSTALLED, message, recheck_seconds=5)
@@ -79,7 +91,7 @@ def _why_queued(observed: Observed) -> Verdict:
         message = f"There is no WorkloadPriorityClass {priority}. Change spec.queue.priority."
         return _queued(Reason.PRIORITY_NOT_FOUND, message, recheck_seconds=5)
     if observed.workload is None:
-        created = dig(observed.rayjob, "metadata", "creationTimestamp")
+        created = nested_get(observed.rayjob, "metadata", "creationTimestamp")
         age = observed.seconds_since(created)
         if observed.last_taken and observed.last_taken[0] <= created:  # Kueue may be busy with older ones
             age = min(age, observed.seconds_since(observed.last_taken[1]))
@@ -90,20 +102,22 @@ def _why_queued(observed: Observed) -> Verdict:
         message = "Kueue has not taken the job. Check that it runs, with its ray.io/rayjob integration on."
         return _queued(Reason.KUEUE_NOT_INSTALLED, message)
 
-    status = dig(observed.workload, "status")
-    if holds(status, "QuotaReserved") and not holds(status, "Evicted"):
-        pending = [check for check in dig(status, "admissionChecks") or [] if check["state"] != "Ready"]
+    status = nested_get(observed.workload, "status")
+    if is_true(status, "QuotaReserved") and not is_true(status, "Evicted"):
+        pending = [
+            check for check in nested_get(status, "admissionChecks") or [] if check["state"] != "Ready"
+        ]
         checks = "; ".join(
             f"{check['name']} is {check['state']} {check.get('message', '')}" for check in pending
         )
         return _queued(
             Reason.WAITING_FOR_ADMISSION_CHECK, f"Quota is reserved. Waiting for admission: {checks}"
         )
-    queue = dig(observed.rayjob, "metadata", "labels", QUEUE_LABEL)
-    said = "" if holds(status, "QuotaReserved") else condition(status, "QuotaReserved").get("message", "")
+    queue = nested_get(observed.rayjob, "metadata", "labels", QUEUE_LABEL)
+    said = "" if is_true(status, "QuotaReserved") else condition(status, "QuotaReserved").get("message", "")
     if misconfigured := _misconfiguration(queue, said):
         return misconfigured
-    if holds(status, "Evicted") and not condition(status, "Evicted")["reason"].startswith("Deactivated"):
+    if is_true(status, "Evicted") and not condition(status, "Evicted")["reason"].startswith("Deactivated"):
         cause = condition(status, "Evicted")["message"]
         return _queued(
             Reason.PREEMPTED, f"Waiting in queue {queue} to continue from the last save. Kueue: {cause}"
@@ -113,7 +127,7 @@ def _why_queued(observed: Observed) -> Verdict:
     )
 
 
-def _misconfiguration(queue: str, said: str) -> Verdict | None:
+def _misconfiguration(queue: str, said: str) -> PhaseResult | None:
     """Kueue gives one reason, Pending, for a wait that will end and for one that never will."""
     if re.search(r"Queue \S+ (doesn't exist|not found|is terminating or missing)", said):
         return _queued(Reason.QUEUE_NOT_FOUND, f"{said}. Change spec.queue.name, or have the queue created.")
@@ -134,8 +148,8 @@ def _misconfiguration(queue: str, said: str) -> Verdict | None:
     return None
 
 
-def _queued(reason: Reason, message: str, recheck_seconds: float | None = None) -> Verdict:
-    return Verdict(Phase.QUEUED, reason, message, recheck_seconds=recheck_seconds)
+def _queued(reason: Reason, message: str, recheck_seconds: float | None = None) -> PhaseResult:
+    return PhaseResult(Phase.QUEUED, reason, message, recheck_seconds=recheck_seconds)
 
 
 def _set_active(observed: Observed, active: bool) -> Patch:

@@ -4,10 +4,10 @@ from typing import Literal
 
 from finetune_api.base import Json
 from finetune_api.job import INSPECTS_LABEL, JOB_UID_LABEL, FineTuneJob
-from finetune_api.protocol import Assignment
+from finetune_api.protocol import JobConfig
 from finetune_operator.render.names import child_metadata, child_name
 from finetune_operator.render.overrides import access_part, merged
-from finetune_operator.render.pod import assigned, container, overrides_of, pod_template
+from finetune_operator.render.pod import container, job_config_env, overrides_of, pod_template
 from finetune_operator.render.rayjob import node_tolerations
 from finetune_operator.settings import Settings
 
@@ -16,11 +16,11 @@ Purpose = Literal["check", "result", "files"]
 _DEADLINE_SECONDS = {"check": 900, "result": 900, "files": 86_400}
 
 
-def render_inspector(job: FineTuneJob, assignment: Assignment, settings: Settings, purpose: Purpose) -> Json:
+def render_inspector(job: FineTuneJob, job_config: JobConfig, settings: Settings, purpose: Purpose) -> Json:
     loads_model, only_output = purpose == "check" and not job.spec.custom, purpose != "check"
     image = (job.spec.image or settings.image) if loads_model else settings.operator_image
     requests = {"cpu": "100m", "memory": "1Gi"} if loads_model else {"cpu": "10m", "memory": "128Mi"}
-    own = merged(container(purpose, image, assignment, settings, only_output), assigned(assignment)) | {
+    own = merged(container(purpose, image, job_config, settings, only_output), job_config_env(job_config)) | {
         "command": ["python", "-m", "finetune_runtime.entrypoints.inspector", purpose],
         "resources": {"requests": requests, "limits": {"memory": "4Gi"}},
         "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -32,7 +32,7 @@ def render_inspector(job: FineTuneJob, assignment: Assignment, settings: Setting
     }
     if purpose == "files":
         spec |= _beside_the_head(job, settings)
-    pod = merged(pod_template(job, assignment, settings, only_output), {"spec": spec})
+    pod = merged(pod_template(job, job_config, settings, only_output), {"spec": spec})
     for override in overrides_of(job, settings):
         pod = merged(pod, access_part(override, purpose))
     metadata = child_metadata(job, f"{child_name(job)}-{purpose}", {INSPECTS_LABEL: purpose})

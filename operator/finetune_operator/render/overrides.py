@@ -6,7 +6,7 @@ from typing import Any
 from finetune_api.base import Json
 from finetune_api.reasons import JobError, Reason
 
-RAY_CONTAINER, STEWARD_CONTAINER = "ray", "steward"
+RAY_CONTAINER, DRIVER_CONTAINER = "ray", "steward"
 CONFINED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 
 # The operator and KubeRay may do more than the job's owner. So this lists what is allowed, and holds also
@@ -91,7 +91,7 @@ def _problems(template: Json) -> Iterator[str]:
     for volume in spec.get("volumes", []):
         yield from beyond(_VOLUME_FIELDS, volume, "a volume's ")
     for container in [*spec.get("containers", []), *spec.get("initContainers", [])]:
-        is_ours = container["name"] in (RAY_CONTAINER, STEWARD_CONTAINER)
+        is_ours = container["name"] in (RAY_CONTAINER, DRIVER_CONTAINER)
         fields = _OUR_CONTAINERS_FIELDS if is_ours else _OTHER_CONTAINERS_FIELDS
         yield from beyond(fields, container, f"in container {container['name']}, ")
         for port in container.get("ports", []):

@@ -3,7 +3,7 @@
 from finetune_api.base import Json
 from finetune_api.job import FineTuneJob
 from finetune_api.locations import is_address
-from finetune_api.protocol import ASSIGNMENT_VARIABLE, REPORT_TOKEN_FILE, Assignment
+from finetune_api.protocol import JOB_CONFIG_VARIABLE, REPORT_TOKEN_FILE, JobConfig
 from finetune_api.reasons import JobError, Reason
 from finetune_operator.render.names import job_labels, run_folder
 from finetune_operator.render.overrides import CONFINED, checked
@@ -11,14 +11,14 @@ from finetune_operator.render.volumes import FUSE_DRIVER, USER, render_volumes
 from finetune_operator.settings import Settings
 
 REPORT_AUDIENCE = "finetune.dev/reports"
-_MAX_ASSIGNMENT_BYTES = 120_000  # Linux starts no process with a variable of over 128 KiB
+_MAX_JOB_CONFIG_BYTES = 120_000  # Linux starts no process with a variable of over 128 KiB
 _CACHE_FOLDER = "/tmp/cache"  # where the workloads image keeps models
 
 
-def assignment_for(job: FineTuneJob, settings: Settings, resume_from: str | None = None) -> Assignment:
+def job_config_for(job: FineTuneJob, settings: Settings, resume_from: str | None = None) -> JobConfig:
     """`resume_from` is the run folder of the job that spec.resumeFrom names, if it names one."""
     spec = job.spec
-    spec.require_sound()
+    spec.check_consistency()
     for field, location in spec.inputs.items():
         on_the_hub = field.startswith("model.") and not location.startswith((".", "~"))
         if not (is_address(location) or location.startswith("/") or on_the_hub):
@@ -34,7 +34,7 @@ def assignment_for(job: FineTuneJob, settings: Settings, resume_from: str | None
             f"spec.resumeFrom: no FineTuneJob {resume_from} with a run folder is in this namespace."
             " Give the run folder itself, as its status.runFolder gave it.",
         )
-    assignment = Assignment(
+    job_config = JobConfig(
         name=job.metadata.name,
         created=job.metadata.creation_timestamp,
         spec=spec.replace(pod_template=None),
@@ -44,10 +44,10 @@ def assignment_for(job: FineTuneJob, settings: Settings, resume_from: str | None
         report_url=settings.report_url,
         report_seconds=settings.report_seconds,
     )
-    if len(_as_data(assignment).encode()) > _MAX_ASSIGNMENT_BYTES:
-        problem = f"is over {_MAX_ASSIGNMENT_BYTES:,} bytes, the limit. Put long arguments in a file."
+    if len(_as_data(job_config).encode()) > _MAX_JOB_CONFIG_BYTES:
+        problem = f"is over {_MAX_JOB_CONFIG_BYTES:,} bytes, the limit. Put long arguments in a file."
         raise JobError(Reason.INVALID_SPEC, f"spec: {problem}")
-    return assignment
+    return job_config
 
 
 def overrides_of(job: FineTuneJob, settings: Settings) -> list[Json]:
@@ -57,10 +57,10 @@ def overrides_of(job: FineTuneJob, settings: Settings) -> list[Json]:
 
 
 def pod_template(
-    job: FineTuneJob, assignment: Assignment, settings: Settings, only_output: bool = False
+    job: FineTuneJob, job_config: JobConfig, settings: Settings, only_output: bool = False
 ) -> Json:
     """A pod that passes the `restricted` Pod Security level and holds no Kubernetes permission."""
-    spec, (volumes, _) = job.spec, render_volumes(assignment, only_output)
+    spec, (volumes, _) = job.spec, render_volumes(job_config, only_output)
     token = {
         "audience": REPORT_AUDIENCE,
         "path": REPORT_TOKEN_FILE.rpartition("/")[2],
@@ -95,10 +95,10 @@ def pod_template(
 
 
 def container(
-    name: str, image: str, assignment: Assignment, settings: Settings, only_output: bool = False
+    name: str, image: str, job_config: JobConfig, settings: Settings, only_output: bool = False
 ) -> Json:
     """With the job's Secrets and storage."""
-    _, mounts = render_volumes(assignment, only_output)
+    _, mounts = render_volumes(job_config, only_output)
     variables = []
     if settings.cache_claim and not only_output:
         mounts.append({"name": "cache", "mountPath": _CACHE_FOLDER})
@@ -108,22 +108,22 @@ def container(
         "image": image,
         "imagePullPolicy": settings.image_pull_policy,
         "env": variables,
-        "envFrom": [{"secretRef": {"name": name}} for name in assignment.spec.secrets or []],
+        "envFrom": [{"secretRef": {"name": name}} for name in job_config.spec.secrets or []],
         "volumeMounts": mounts,
         "securityContext": CONFINED,
     }
 
 
-def assigned(assignment: Assignment) -> Json:
+def job_config_env(job_config: JobConfig) -> Json:
     """What a container that runs our code has besides."""
     return {
-        "env": [{"name": ASSIGNMENT_VARIABLE, "value": _as_data(assignment)}],
+        "env": [{"name": JOB_CONFIG_VARIABLE, "value": _as_data(job_config)}],
         "volumeMounts": [
             {"name": "report-token", "mountPath": REPORT_TOKEN_FILE.rpartition("/")[0], "readOnly": True}
         ],
     }
 
 
-def _as_data(assignment: Assignment) -> str:
+def _as_data(job_config: JobConfig) -> str:
     # Kubernetes expands $(NAME) and $$ in a variable's value. JSON has another spelling for the dollar.
-    return assignment.model_dump_json(exclude_none=True).replace("$", "\\u0024")
+    return job_config.model_dump_json(exclude_none=True).replace("$", "\\u0024")

@@ -4,11 +4,11 @@ import math
 
 from finetune_api.base import Json
 from finetune_api.job import FineTuneJob
-from finetune_api.protocol import BUSY_FILE, NOTICE_FOLDER, POD_LOG, SCRIPT_FOLDER, STOP_FILE, Assignment
+from finetune_api.protocol import BUSY_FILE, POD_LOG, SCRIPT_FOLDER, SIGNAL_FOLDER, STOP_FILE, JobConfig
 from finetune_api.spec import Compute, Spec
 from finetune_operator.render.names import child_metadata, child_name, queue_labels
-from finetune_operator.render.overrides import CONFINED, RAY_CONTAINER, STEWARD_CONTAINER, access_part, merged
-from finetune_operator.render.pod import assigned, container, overrides_of, pod_template
+from finetune_operator.render.overrides import CONFINED, DRIVER_CONTAINER, RAY_CONTAINER, access_part, merged
+from finetune_operator.render.pod import container, job_config_env, overrides_of, pod_template
 from finetune_operator.settings import Settings
 
 GPU = "nvidia.com/gpu"
@@ -21,17 +21,17 @@ _NODE_LIFETIME_ANNOTATION = "provreq.kueue.x-k8s.io/maxRunDurationSeconds"
 _NODE_LIFETIMES = (600, 604_800)  # what GKE's queued provisioning takes
 # Node drains spend KubeRay's retries too, so its limit is only a bound. The run folder has the real one.
 _SPARE_RESTARTS = 50
-_HOLD_UNTIL_SAVED = f"touch {NOTICE_FOLDER}/{STOP_FILE} && flock {NOTICE_FOLDER}/{BUSY_FILE} true"
+_HOLD_UNTIL_SAVED = f"touch {SIGNAL_FOLDER}/{STOP_FILE} && flock {SIGNAL_FOLDER}/{BUSY_FILE} true"
 _AWAIT_HEAD = "/etc/finetune/await_head.bash"
 # Each is a process that loads Ray while the job starts, and that a built-in task has no use for.
 _NO_LOG_MONITOR = {"include-log-monitor": "0"}  # KubeRay would drop a `false`
 _NO_AUTOSCALER = {"no-monitor": "true"}
-_NOTICE_MOUNT = {"name": "notice", "mountPath": NOTICE_FOLDER}
-_STEWARDS_RESOURCES = {"requests": {"cpu": "0", "memory": "0"}, "limits": {"memory": "2Gi"}}
+_SIGNAL_MOUNT = {"name": "notice", "mountPath": SIGNAL_FOLDER}
+_SIDECAR_RESOURCES = {"requests": {"cpu": "0", "memory": "0"}, "limits": {"memory": "2Gi"}}
 _SCRIPT_MOUNT = {"name": "script", "mountPath": SCRIPT_FOLDER}
 
 
-def render_rayjob(job: FineTuneJob, assignment: Assignment, settings: Settings) -> Json:
+def render_rayjob(job: FineTuneJob, job_config: JobConfig, settings: Settings) -> Json:
     spec = job.spec
     metadata = child_metadata(job, child_name(job), queue_labels(job, settings))
     if seconds := spec.limits.running_seconds:
@@ -43,11 +43,11 @@ def render_rayjob(job: FineTuneJob, assignment: Assignment, settings: Settings) 
     cluster: Json = {
         "rayVersion": _OLDEST_RAY,
         "authOptions": {"mode": "token"},
-        "headGroupSpec": _group(job, assignment, settings, is_head=True),
+        "headGroupSpec": _group(job, job_config, settings, is_head=True),
     }
     if others := spec.compute.workers - 1:
         size = {"groupName": "workers", "replicas": others, "minReplicas": others, "maxReplicas": others}
-        cluster["workerGroupSpecs"] = [size | _group(job, assignment, settings, is_head=False)]
+        cluster["workerGroupSpecs"] = [size | _group(job, job_config, settings, is_head=False)]
     return {
         "apiVersion": "ray.io/v1",
         "kind": "RayJob",
@@ -71,10 +71,10 @@ def node_tolerations(compute: Compute, settings: Settings) -> list[Json]:
     ]
 
 
-def _group(job: FineTuneJob, assignment: Assignment, settings: Settings, is_head: bool) -> Json:
+def _group(job: FineTuneJob, job_config: JobConfig, settings: Settings, is_head: bool) -> Json:
     spec, overrides = job.spec, overrides_of(job, settings)
     own = {
-        "containers": [_ray_container(assignment, settings)],
+        "containers": [_ray_container(job_config, settings)],
         "volumes": [{"name": "notice", "emptyDir": {}}],
         "terminationGracePeriodSeconds": spec.checkpoint.grace_seconds,
         # Process 1 ignores a SIGTERM that it has no handler for. As process 1, a Ray that is still starting,
@@ -84,9 +84,9 @@ def _group(job: FineTuneJob, assignment: Assignment, settings: Settings, is_head
     parts = [{"spec": own}, _placement(spec.compute, settings)]
     if spec.custom:
         parts.append(
-            _steward(assignment, settings, overrides) if is_head else _in_place_of_steward(spec, settings)
+            _sidecar(job_config, settings, overrides) if is_head else _sidecar_placeholder(spec, settings)
         )
-    template = pod_template(job, assignment, settings)
+    template = pod_template(job, job_config, settings)
     for part in (*parts, *overrides):
         template = merged(template, part)
     if spec.custom:  # Ray Data needs a CPU beside the workers'
@@ -101,8 +101,8 @@ def _group(job: FineTuneJob, assignment: Assignment, settings: Settings, is_head
     return {"rayStartParams": start, "template": template}
 
 
-def _ray_container(assignment: Assignment, settings: Settings) -> Json:
-    spec, compute = assignment.spec, assignment.spec.compute
+def _ray_container(job_config: JobConfig, settings: Settings) -> Json:
+    spec, compute = job_config.spec, job_config.spec.compute
     limits = {"memory": compute.memory_quantity} | ({GPU: str(compute.gpus)} if compute.gpus else {})
     requests = (
         limits | {"cpu": compute.cpu_quantity} | ({"ephemeral-storage": compute.disk} if compute.disk else {})
@@ -114,7 +114,7 @@ def _ray_container(assignment: Assignment, settings: Settings) -> Json:
         "resources": {"requests": requests, "limits": limits},
         # The hook does the waiting. Ray's own drain would hold the GPUs for 30 seconds more.
         "env": [{"name": "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S", "value": "0"}],
-        "volumeMounts": [_NOTICE_MOUNT],
+        "volumeMounts": [_SIGNAL_MOUNT],
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "lifecycle": {"preStop": {"exec": {"command": ["sh", "-c", _HOLD_UNTIL_SAVED]}}},
         # KubeRay's own probe starts late and runs seldom, which costs ten seconds at every start.
@@ -130,30 +130,30 @@ def _ray_container(assignment: Assignment, settings: Settings) -> Json:
             ]
         }
     else:
-        given = assigned(assignment)
+        given = job_config_env(job_config)
     ray: Json = merged(
-        container(RAY_CONTAINER, spec.image or settings.image, assignment, settings), merged(given, own)
+        container(RAY_CONTAINER, spec.image or settings.image, job_config, settings), merged(given, own)
     )
     return ray
 
 
-def _steward(assignment: Assignment, settings: Settings, overrides: list[Json]) -> Json:
+def _sidecar(job_config: JobConfig, settings: Settings, overrides: list[Json]) -> Json:
     """A sidecar in our image, since the user's has only Ray. It shares the head's requests."""
     own = {
         "restartPolicy": "Always",
         "command": ["python", "-m", "finetune_runtime.entrypoints.sidecar"],
         "env": [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
-        "volumeMounts": [_NOTICE_MOUNT, _SCRIPT_MOUNT],
-        "resources": _STEWARDS_RESOURCES,
+        "volumeMounts": [_SIGNAL_MOUNT, _SCRIPT_MOUNT],
+        "resources": _SIDECAR_RESOURCES,
         "startupProbe": {
             "exec": {"command": ["test", "-e", LAUNCHER]},
             "periodSeconds": 1,
             "failureThreshold": 300,
         },
     }
-    steward = container(STEWARD_CONTAINER, settings.operator_image, assignment, settings)
-    access = (access_part(override, STEWARD_CONTAINER)["spec"]["containers"][0] for override in overrides)
-    for part in (assigned(assignment), own, *access):
+    steward = container(DRIVER_CONTAINER, settings.operator_image, job_config, settings)
+    access = (access_part(override, DRIVER_CONTAINER)["spec"]["containers"][0] for override in overrides)
+    for part in (job_config_env(job_config), own, *access):
         steward = merged(steward, part)
     return {
         "spec": {
@@ -164,14 +164,14 @@ def _steward(assignment: Assignment, settings: Settings, overrides: list[Json]) 
     }
 
 
-def _in_place_of_steward(spec: Spec, settings: Settings) -> Json:
+def _sidecar_placeholder(spec: Spec, settings: Settings) -> Json:
     """GKE provisions one set of pods, and Kueue merges two only if their init containers ask alike."""
     idle = {
-        "name": STEWARD_CONTAINER,
+        "name": DRIVER_CONTAINER,
         "image": spec.image or settings.image,
         "imagePullPolicy": settings.image_pull_policy,
         "command": ["true"],
-        "resources": _STEWARDS_RESOURCES,
+        "resources": _SIDECAR_RESOURCES,
         "securityContext": CONFINED,
     }
     return {"spec": {"initContainers": [idle]}}

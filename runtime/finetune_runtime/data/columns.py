@@ -12,14 +12,14 @@ from finetune_api.spec import Data
 MAX_ROW_LENGTH = 10_000_000
 """In characters."""
 
-WHERE = "where"
+ORIGIN = "where"
 """The field that holds a row's file and number, for messages."""
 NESTED_FIELDS = ("messages", "tools")
 """They are passed on as JSON."""
 OPTIONAL_FIELDS = ("tools",)
 
 Row = dict[str, Any]
-Layout = dict[str, str | int]
+ColumnMapping = dict[str, str | int]
 """Fields of spec.data.columns, and the name or number of the column of each."""
 
 
@@ -29,13 +29,13 @@ class TableFile:
     open: Callable[[], BinaryIO]
     """From its start, and decompressed."""
     data: Data
-    layouts: Sequence[Layout]
+    mappings: Sequence[ColumnMapping]
     """Any one of them will do."""
 
     def where(self, row: int | None) -> str:
         return f"{self.name}, row {row}" if row else self.name
 
-    def refusal(self, problem: str, row: int | None = None) -> JobError:
+    def error(self, problem: str, row: int | None = None) -> JobError:
         return bad_data(self.where(row), problem)
 
     @contextmanager
@@ -56,32 +56,32 @@ class TableFile:
                     if isinstance(error, UnicodeDecodeError)
                     else ""
                 )
-                raise self.refusal(
+                raise self.error(
                     f"the text is not {encoding}{near}. Set spec.data.encoding: Windows programs save"
                     " windows-1252 for Western languages, and utf-16 as Unicode text."
                 ) from None
 
     def count_matches(self, names: Sequence[str]) -> int:
         """How much a row looks like the header."""
-        return max(_count_matches(layout, names) for layout in self.layouts)
+        return max(_count_matches(mapping, names) for mapping in self.mappings)
 
     def find_columns(self, names: Sequence[str], row: int | None = None) -> dict[str, int]:
         """Each field's position. Where no layout fits, the closest one explains why."""
         errors = []
-        for layout in self.layouts:
+        for mapping in self.mappings:
             try:
-                return self._positions(layout, names, row)
+                return self._positions(mapping, names, row)
             except JobError as error:
-                errors.append((_count_matches(layout, names), error))
+                errors.append((_count_matches(mapping, names), error))
         raise max(reversed(errors), key=lambda error: error[0])[1]
 
-    def _positions(self, layout: Layout, names: Sequence[str], row: int | None) -> dict[str, int]:
+    def _positions(self, mapping: ColumnMapping, names: Sequence[str], row: int | None) -> dict[str, int]:
         positions: dict[str, int] = {}
-        for field, column in layout.items():
+        for field, column in mapping.items():
             setting = f"spec.data.columns.{field}"
             if isinstance(column, int):
                 if column > len(names):
-                    raise self.refusal(f"there are {len(names)} columns, but {setting} is {column}.", row)
+                    raise self.error(f"there are {len(names)} columns, but {setting} is {column}.", row)
                 matches = [column - 1]
             else:
                 matches = [at for at, name in enumerate(names) if name == column]
@@ -91,20 +91,20 @@ class TableFile:
             if not matches:
                 found = ", ".join(f"{name:.40}" for name in names[:20])
                 remedy = f"Set {setting} to one of these, or to a number if the file has no header."
-                if len(self.layouts) > 1:
+                if len(self.mappings) > 1:
                     remedy += " For conversations, set spec.data.columns.messages."
-                raise self.refusal(f"there is no column {column!r} among: {found}. {remedy}", row)
+                raise self.error(f"there is no column {column!r} among: {found}. {remedy}", row)
             if len(matches) > 1:
-                raise self.refusal(f"{len(matches)} columns are named {column!r}. Rename all but one.", row)
+                raise self.error(f"{len(matches)} columns are named {column!r}. Rename all but one.", row)
             if matches[0] in positions.values():
-                raise self.refusal(f"{setting} names a column that another field has. Give each its own.")
+                raise self.error(f"{setting} names a column that another field has. Give each its own.")
             positions[field] = matches[0]
         return positions
 
 
-def layout_of(data: Data, *fields: str) -> Layout:
+def mapping_of(data: Data, *fields: str) -> ColumnMapping:
     """The columns that the spec sets, and for the other fields those of their own names."""
-    given: Layout = data.columns.to_json()
+    given: ColumnMapping = data.columns.to_json()
     if not any(isinstance(column, int) for column in given.values()):
         return {field: field for field in fields} | given
     if missing := [field for field in fields if field not in given and field not in OPTIONAL_FIELDS]:
@@ -121,6 +121,6 @@ def folded(name: str) -> str:
     return name.strip().casefold()
 
 
-def _count_matches(layout: Layout, names: Sequence[str]) -> int:
-    wanted = {folded(column) for column in layout.values() if isinstance(column, str)}
+def _count_matches(mapping: ColumnMapping, names: Sequence[str]) -> int:
+    wanted = {folded(column) for column in mapping.values() if isinstance(column, str)}
     return len(wanted.intersection(map(folded, names)))

@@ -10,7 +10,7 @@ from finetune_runtime.data.shards import Shards, read_batches
 SHARD_NAME = "rows"
 
 
-class Split:
+class ArrowDataset:
     """The training or the validation rows: a selection from the shards that both share."""
 
     def __init__(self, folder: Path, name: str) -> None:

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 import httpx2
 
 from finetune_runtime.data.columns import bad_data
-from finetune_runtime.storage import Place, place_at
+from finetune_runtime.storage import StoragePath, storage_path
 
 _SPLIT = re.compile(r"hf://datasets/(?P<name>[^/]+/[^/@?]+)(@(?P<revision>[^/?]+))?(\?(?P<query>.*))?")
 
@@ -18,7 +18,7 @@ def names_a_split(address: str) -> bool:
     return _SPLIT.fullmatch(address) is not None
 
 
-def files_of_split(address: str, default_split: str) -> dict[Place, str | None]:
+def files_of_split(address: str, default_split: str) -> dict[StoragePath, str | None]:
     os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")  # a call to a third host
     import datasets
 
@@ -38,4 +38,4 @@ def files_of_split(address: str, default_split: str) -> dict[Place, str | None]:
     if split not in splits:
         raise bad_data(address, f"there is no split {split!r}. Set split= to one of: {', '.join(splits)}.")
     # The addresses hold the commit, which says more of their contents than reading them would.
-    return {place_at(file): file for file in splits[split]}
+    return {storage_path(file): file for file in splits[split]}

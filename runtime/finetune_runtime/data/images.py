@@ -12,11 +12,11 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from finetune_api.locations import is_address
 from finetune_api.reasons import Reason
 from finetune_api.spec import Data
-from finetune_runtime.data.columns import WHERE, Row, bad_data, layout_of
+from finetune_runtime.data.columns import ORIGIN, Row, bad_data, mapping_of
 from finetune_runtime.data.readers import TABLE_READERS
 from finetune_runtime.data.sources import Source, SourceFile
-from finetune_runtime.data.tables import Omissions, read_table, readable_files
-from finetune_runtime.storage import Place, place_at
+from finetune_runtime.data.tables import SkipStats, read_table, readable_files
+from finetune_runtime.storage import StoragePath, storage_path
 from finetune_runtime.storage.copies import TRANSFERS
 from finetune_runtime.storage.errors import reading
 
@@ -27,9 +27,9 @@ _SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".gif", ".bmp", ".webp", ".avif",
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "AVIF", "TIFF")
 
 
-def read_images(source: Source, data: Data, omissions: Omissions) -> Iterator[Row]:
+def read_images(source: Source, data: Data, skips: SkipStats) -> Iterator[Row]:
     """Rows of `label` and `image`, the bytes of the file."""
-    rows = _from_folders(source, omissions) if holds_images(source) else _from_tables(source, data, omissions)
+    rows = _from_folders(source, skips) if holds_images(source) else _from_tables(source, data, skips)
     with ThreadPoolExecutor(TRANSFERS) as threads:
         while some := list(islice(rows, 4 * TRANSFERS)):
             yield from threads.map(_with_bytes, some)
@@ -66,12 +66,12 @@ def _open(content: bytes) -> Image.Image:
 
 
 def _is_image(file: SourceFile) -> bool:
-    return file.place.name.lower().endswith(_SUFFIXES)
+    return file.path.name.lower().endswith(_SUFFIXES)
 
 
-def _from_folders(source: Source, omissions: Omissions) -> Iterator[Row]:
+def _from_folders(source: Source, skips: SkipStats) -> Iterator[Row]:
     images = [file for file in source.files if _is_image(file)]
-    omissions.files += [file.shown for file in source.files if not _is_image(file)]
+    skips.files += [file.shown for file in source.files if not _is_image(file)]
     depth = commonprefix([file.shown for file in images]).count("/")  # an archive may add a folder of its own
     for file in images:
         parts = file.shown.split("/")
@@ -81,20 +81,20 @@ def _from_folders(source: Source, omissions: Omissions) -> Iterator[Row]:
                 f"is not directly in one of several classes' folders. Set {source.field} to the folder that"
                 " holds those, to a pattern such as photos/**/*.jpg, or to a table of images.",
             )
-        yield {"image": file.place, "label": parts[-2], WHERE: file.shown}
+        yield {"image": file.path, "label": parts[-2], ORIGIN: file.shown}
 
 
-def _from_tables(source: Source, data: Data, omissions: Omissions) -> Iterator[Row]:
-    for file in readable_files(source, TABLE_READERS, omissions):
-        for row in read_table(file, data, [layout_of(data, "image", "label")]):
+def _from_tables(source: Source, data: Data, skips: SkipStats) -> Iterator[Row]:
+    for file in readable_files(source, TABLE_READERS, skips):
+        for row in read_table(file, data, [mapping_of(data, "image", "label")]):
             if not isinstance(row["image"], bytes):
-                row["image"] = _beside(file.place, str(row["image"]).strip(), row[WHERE])
+                row["image"] = _beside(file.path, str(row["image"]).strip(), row[ORIGIN])
             yield row
 
 
-def _beside(table: Place, written: str, where: str) -> Place:
+def _beside(table: StoragePath, written: str, where: str) -> StoragePath:
     if written.startswith(("gs://", "s3://", "hf://", "/")):
-        return place_at(written)
+        return storage_path(written)
     if is_address(written):
         raise bad_data(where, f"{written:.100} should be a path, or an address in a bucket.")
     place = table.parent
@@ -105,9 +105,9 @@ def _beside(table: Place, written: str, where: str) -> Place:
 
 def _with_bytes(row: Row) -> Row:
     image = row["image"]
-    if isinstance(image, Place):
-        with reading(row[WHERE], Reason.BAD_DATA), image.on_disk() as path, path.open("rb") as file:
+    if isinstance(image, StoragePath):
+        with reading(row[ORIGIN], Reason.BAD_DATA), image.as_local_file() as path, path.open("rb") as file:
             image = file.read(min(path.stat().st_size, MAX_IMAGE_BYTES + 1))
     if len(image) > MAX_IMAGE_BYTES:
-        raise bad_data(row[WHERE], f"the image is over {MAX_IMAGE_BYTES:,} bytes, the limit. Scale it down.")
+        raise bad_data(row[ORIGIN], f"the image is over {MAX_IMAGE_BYTES:,} bytes, the limit. Scale it down.")
     return row | {"image": image}

@@ -14,7 +14,7 @@ _REMEDY = "Check that spec.data.columns.label names the column of classes."
 
 
 @dataclass
-class LabelTally:
+class LabelCounter:
     """The labels of a source, as they were written."""
 
     counts: Counter[str] = field(default_factory=Counter)
@@ -33,14 +33,14 @@ class LabelTally:
 
 
 @dataclass(frozen=True)
-class Classes:
+class LabelEncoder:
     names: list[str]
     """Whole numbers by value, then names by alphabet."""
     numbers: dict[str, int]
     """The class of every spelling."""
 
 
-def classes_of(source: str, train: LabelTally, validation: LabelTally, data: Data) -> Classes:
+def fit_label_encoder(source: str, train: LabelCounter, validation: LabelCounter, data: Data) -> LabelEncoder:
     _require_plausible(source, train, by_number=isinstance(data.columns.label, int))
     kinds: dict[str, list[str]] = {}
     for label, _ in train.counts.most_common():
@@ -70,10 +70,10 @@ def classes_of(source: str, train: LabelTally, validation: LabelTally, data: Dat
             source, f"every row has the label {names[0]!r}, so there is nothing to learn. {_REMEDY}"
         )
     numbers = {name: number for number, name in enumerate(names)}
-    return Classes(names, {label: numbers[name] for label, name in class_of.items()})
+    return LabelEncoder(names, {label: numbers[name] for label, name in class_of.items()})
 
 
-def _require_plausible(source: str, train: LabelTally, by_number: bool) -> None:
+def _require_plausible(source: str, train: LabelCounter, by_number: bool) -> None:
     singles = [label for label, count in train.counts.items() if count == 1]
     if len(singles) == len(train.counts):
         raise bad_data(source, f"no two rows have the same label. {_REMEDY}")

@@ -15,7 +15,7 @@ Indices = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
-class Order:
+class BatchSampler:
     rows: int
     training: Training
 
@@ -43,7 +43,7 @@ def shuffled(rows: int, *seed: int) -> Indices:
     return np.random.RandomState(seed).permutation(rows)
 
 
-def held_out(classes: Indices, share: float, seed: int) -> NDArray[np.bool_]:
+def stratified_holdout(classes: Indices, share: float, seed: int) -> NDArray[np.bool_]:
     """Picks that share of every class, and leaves each class at least one row to train on."""
     order = shuffled(len(classes), seed, 0, 0)
     order = order[np.argsort(classes[order], kind="stable")]
@@ -58,7 +58,7 @@ def held_out(classes: Indices, share: float, seed: int) -> NDArray[np.bool_]:
     return mask
 
 
-def pieces_within(rows: Indices, sizes: Indices, max_rows: int, max_tokens: int | None) -> list[Indices]:
+def make_micro_batches(rows: Indices, sizes: Indices, max_rows: int, max_tokens: int | None) -> list[Indices]:
     """Longest first, so that rows of like length are padded together. `sizes` has every row's tokens."""
     rest, found = rows[np.argsort(-sizes[rows], kind="stable")], []
     while len(rest):
@@ -69,7 +69,7 @@ def pieces_within(rows: Indices, sizes: Indices, max_rows: int, max_tokens: int 
 
 
 @dataclass(frozen=True)
-class Chance:
+class RowRng:
     """What masks and crops are drawn from. It is the same on whichever worker a row lands."""
 
     seed: int
@@ -78,5 +78,5 @@ class Chance:
     rows: Indices
 
     def of_rows(self) -> list[np.random.RandomState]:
-        turn = 0 if self.epoch is None else self.epoch + 1
-        return [np.random.RandomState(np.random.PCG64([self.seed, turn, row])) for row in self.rows.tolist()]
+        draw = 0 if self.epoch is None else self.epoch + 1
+        return [np.random.RandomState(np.random.PCG64([self.seed, draw, row])) for row in self.rows.tolist()]

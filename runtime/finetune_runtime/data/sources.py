@@ -10,14 +10,14 @@ from pathlib import Path
 from finetune_api.reasons import Reason
 from finetune_runtime.data.columns import bad_data
 from finetune_runtime.data.hub import files_of_split, names_a_split
-from finetune_runtime.storage import Place, place_at
+from finetune_runtime.storage import StoragePath, storage_path
 from finetune_runtime.storage.copies import checksum
 from finetune_runtime.storage.errors import reading
 
 
 @dataclass
 class SourceFile:
-    place: Place
+    path: StoragePath
     shown: str
     """The name that the user knows it by."""
 
@@ -29,7 +29,7 @@ class SourceFile:
 class Source:
     split: str
     """`train` or `validation`."""
-    place: Place
+    path: StoragePath
     scratch: Path
 
     @property
@@ -38,12 +38,12 @@ class Source:
 
     @property
     def is_pattern(self) -> bool:
-        return "*" in self.place.address
+        return "*" in self.path.uri
 
     @cached_property
     def checksum(self) -> str:
         with reading(self.field, Reason.BAD_DATA):
-            return checksum(self._stored, self.place)
+            return checksum(self._stored, self.path)
 
     @cached_property
     def files(self) -> list[SourceFile]:
@@ -52,34 +52,34 @@ class Source:
             return [file for place in self._stored for file in self._unpacked(place)]
 
     @cached_property
-    def _stored(self) -> dict[Place, str | None]:
-        if names_a_split(self.place.address):
-            return files_of_split(self.place.address, self.split)
-        if files := _visible(self.place):
+    def _stored(self) -> dict[StoragePath, str | None]:
+        if names_a_split(self.path.uri):
+            return files_of_split(self.path.uri, self.split)
+        if files := _visible(self.path):
             return files
-        raise FileNotFoundError(errno.ENOENT, "there is no such file, or none in it", self.place.address)
+        raise FileNotFoundError(errno.ENOENT, "there is no such file, or none in it", self.path.uri)
 
-    def _unpacked(self, place: Place) -> list[SourceFile]:
+    def _unpacked(self, place: StoragePath) -> list[SourceFile]:
         # One that merely lies in the folder is most often what the folder was unpacked from.
         if not place.name.lower().endswith(".zip") or (len(self._stored) > 1 and not self.is_pattern):
-            return [SourceFile(place, place.address)]
+            return [SourceFile(place, place.uri)]
         folder = tempfile.mkdtemp(dir=self.scratch)
         try:
-            with place.on_disk() as path, zipfile.ZipFile(path) as archive:
+            with place.as_local_file() as path, zipfile.ZipFile(path) as archive:
                 archive.extractall(folder)
         except (zipfile.BadZipFile, RuntimeError, EOFError) as error:
-            raise bad_data(place.address, f"not a readable zip archive: {error}.") from error
+            raise bad_data(place.uri, f"not a readable zip archive: {error}.") from error
         return [
-            SourceFile(file, place.address + file.address.removeprefix(folder))
-            for file in _visible(place_at(folder))
+            SourceFile(file, place.uri + file.uri.removeprefix(folder))
+            for file in _visible(storage_path(folder))
         ]
 
 
-def _visible(root: Place) -> dict[Place, str | None]:
+def _visible(root: StoragePath) -> dict[StoragePath, str | None]:
     """Without what editors and file managers leave behind."""
-    start = len(root.address.partition("*")[0].rpartition("/")[0] if "*" in root.address else root.address)
+    start = len(root.uri.partition("*")[0].rpartition("/")[0] if "*" in root.uri else root.uri)
     return {
         file: tag
         for file, tag in root.files().items()
-        if not any(part.startswith((".", "~$", "__MACOSX")) for part in file.address[start:].split("/"))
+        if not any(part.startswith((".", "~$", "__MACOSX")) for part in file.uri[start:].split("/"))
     }

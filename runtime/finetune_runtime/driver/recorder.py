@@ -8,19 +8,19 @@ from datetime import datetime
 from typing import Any
 
 from finetune_api.base import now
-from finetune_api.protocol import Outcome, Report
+from finetune_api.protocol import Outcome, ProgressReport
 from finetune_api.reasons import Reason, one_line
 from finetune_api.status import Attempt, Execution, Progress, SavedCheckpoint, Trials
-from finetune_runtime.run_folder.attempts import AttemptRecord, Attempts, report_of
+from finetune_runtime.run_folder.attempts import AttemptRecord, Attempts, progress_report_of
 
 log = logging.getLogger(__name__)
 
 WRITE_SECONDS = 5
 
 
-class Journal:
+class AttemptRecorder:
     def __init__(
-        self, attempts: Attempts, watcher: Callable[[Report], None], submitted: datetime | None = None
+        self, attempts: Attempts, watcher: Callable[[ProgressReport], None], submitted: datetime | None = None
     ) -> None:
         self._attempts, self._watcher = attempts, watcher
         self._earlier = attempts.records()
@@ -28,7 +28,7 @@ class Journal:
             attempt=attempts.next_attempt(), heard_at=time.time(), submitted=submitted
         )
         self._lock = threading.RLock()
-        attempts.write(self._record, turn=0)
+        attempts.write(self._record, slot=0)
         self._writes = 1
         self._outcome: Outcome | None = None
         watcher(self.report)
@@ -38,8 +38,8 @@ class Journal:
         return self._record.attempt
 
     @property
-    def report(self) -> Report:
-        return report_of(self._earlier, self._record).replace(outcome=self._outcome)
+    def report(self) -> ProgressReport:
+        return progress_report_of(self._earlier, self._record).replace(outcome=self._outcome)
 
     @property
     def began(self) -> datetime:

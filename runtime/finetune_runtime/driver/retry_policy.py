@@ -2,34 +2,34 @@
 
 import logging
 
-from finetune_api.protocol import Outcome, Report
+from finetune_api.protocol import Outcome, ProgressReport
 from finetune_api.reasons import RETRYABLE, WITHOUT_RETRY, JobError, Reason, one_line
-from finetune_runtime.engine.events import Ended
-from finetune_runtime.run_folder.attempts import report_of
+from finetune_runtime.engine.events import AttemptEnded
+from finetune_runtime.run_folder.attempts import progress_report_of
 from finetune_runtime.run_folder.layout import Result, RunFolder
 
 log = logging.getLogger(__name__)
 
 
-def success(result: Result, folder: RunFolder) -> Outcome:
+def success_outcome(result: Result, folder: RunFolder) -> Outcome:
     if result.trials:
         message = f"Ran {len(result.trials)} trials and exported the model of trial {result.best_trial}."
     elif result.best_step is None:
         message = "The script has ended."
     else:
         message = f"Trained {result.steps} steps and exported the model of step {result.best_step}."
-    has_model = bool(folder.model.entries())
+    has_model = bool(folder.model.iterdir())
     return Outcome(reason=Reason.COMPLETED, message=message, metrics=result.metrics, has_model=has_model)
 
 
-def ending_of(error: Exception) -> Ended:
+def classify_error(error: Exception) -> AttemptEnded:
     if isinstance(error, JobError):
-        return Ended(reason=error.reason, message=error.message)
+        return AttemptEnded(reason=error.reason, message=error.message)
     log.debug("The driver failed.", exc_info=error)
-    return Ended(reason=Reason.TRAINING_ERROR, message=f"{type(error).__name__}: {error}")
+    return AttemptEnded(reason=Reason.TRAINING_ERROR, message=f"{type(error).__name__}: {error}")
 
 
-def failure(reason: str, message: str, retries: int, limit: int | None) -> Outcome | None:
+def final_outcome(reason: str, message: str, retries: int, limit: int | None) -> Outcome | None:
     """What the end of an attempt means for the job. None if another attempt may follow."""
     if reason in WITHOUT_RETRY:
         return None
@@ -41,15 +41,15 @@ def failure(reason: str, message: str, retries: int, limit: int | None) -> Outco
     return Outcome(reason=Reason.RETRIES_EXHAUSTED, message=one_line(message))
 
 
-def recorded_report(folder: RunFolder, retry_limit: int) -> Report:
+def recorded_report(folder: RunFolder, retry_limit: int) -> ProgressReport:
     """The report of a run that no attempt is working on."""
     records = folder.attempts.records()
     if not records:
-        return Report()
+        return ProgressReport()
     last = records[-1].closed()
     if result := folder.result():  # written before the attempt's record, and the one that counts
-        last = last.replace(reason=Reason.COMPLETED, message=success(result, folder).message)
-    report = report_of(records[:-1], records[-1].replace(attempt=last))
+        last = last.replace(reason=Reason.COMPLETED, message=success_outcome(result, folder).message)
+    report = progress_report_of(records[:-1], records[-1].replace(attempt=last))
     if result:
-        return report.replace(outcome=success(result, folder))
-    return report.replace(outcome=failure(last.reason, last.message, report.retries, retry_limit))
+        return report.replace(outcome=success_outcome(result, folder))
+    return report.replace(outcome=final_outcome(last.reason, last.message, report.retries, retry_limit))

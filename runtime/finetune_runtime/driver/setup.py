@@ -4,40 +4,40 @@ import logging
 import shutil
 
 from finetune_api.reasons import JobError, Reason
-from finetune_runtime.engine.events import Plan
+from finetune_runtime.engine.config import TrainConfig
 from finetune_runtime.prepare.inputs import Inputs
-from finetune_runtime.run_folder.dataset import Encoded, Prepared
+from finetune_runtime.run_folder.dataset import DatasetManifest, StagedDataset
 from finetune_runtime.run_folder.layout import RunFolder
-from finetune_runtime.storage import Place
-from finetune_runtime.utils.startup import importing_quickly
+from finetune_runtime.storage import StoragePath
+from finetune_runtime.utils.startup import gc_paused
 
 log = logging.getLogger(__name__)
 
 
-def check_inputs(inputs: Inputs, folder: RunFolder, spread: bool = False) -> Prepared:
+def check_inputs(inputs: Inputs, folder: RunFolder, distributed: bool = False) -> StagedDataset:
     """Reads and encodes all inputs, which must be those of the run in the folder, if there is one."""
-    with importing_quickly():
+    with gc_paused():
         from finetune_runtime.prepare.pipeline import prepare  # loads torch, which a resume does without
 
-    folder.require_same(inputs.spec, inputs.checksums)
-    owner = folder.owner()
-    return prepare(inputs, owner.dataset.revision if owner else None, spread)
+    folder.check_compatible(inputs.spec, inputs.checksums)
+    owner = folder.dataset_manifest()
+    return prepare(inputs, owner.dataset.revision if owner else None, distributed)
 
 
-def make_plan(
+def build_train_config(
     inputs: Inputs,
     folder: RunFolder,
     attempt: int,
     resume_from: RunFolder | None,
-    prepared: Prepared | None,
-    spread: bool = False,
-) -> Plan:
-    """`spread` says that Ray has other machines to encode on."""
+    staged: StagedDataset | None,
+    distributed: bool = False,
+) -> TrainConfig:
+    """`distributed` says that Ray has other machines to encode on."""
     if resume_from and not _has_trained(folder):
         require_resumable(inputs, resume_from)
-        log.info("Continuing the run in %s.", resume_from.place)
-        folder.adopt(resume_from, attempt)
-    rows_folder, encoded = folder.encoded() or _encode(inputs, folder, attempt, prepared, spread)
+        log.info("Continuing the run in %s.", resume_from.path)
+        folder.copy_from(resume_from, attempt)
+    rows_folder, encoded = folder.encoded() or _encode(inputs, folder, attempt, staged, distributed)
 
     if inputs.model.checksum != encoded.sources.get("model.name"):
         raise inputs.model.unusable(
@@ -51,10 +51,10 @@ def make_plan(
     )
     for caution in dataset.cautions():
         log.warning("%s", caution)
-    return Plan(
+    return TrainConfig(
         spec=inputs.spec,
         attempt=attempt,
-        run_folder=folder.place,
+        run_folder=folder.path,
         model=inputs.model,
         rows_folder=rows_folder,
         encoded=encoded,
@@ -63,10 +63,10 @@ def make_plan(
 
 
 def require_resumable(inputs: Inputs, source: RunFolder) -> None:
-    if source.owner() is None:
-        problem = f"{source.place} holds no run. Check the name, or leave it out to start anew."
+    if source.dataset_manifest() is None:
+        problem = f"{source.path} holds no run. Check the name, or leave it out to start anew."
         raise JobError(Reason.INVALID_SPEC, f"spec.resumeFrom: {problem}")
-    source.require_same(inputs.spec, inputs.checksums)
+    source.check_compatible(inputs.spec, inputs.checksums)
 
 
 def _has_trained(folder: RunFolder) -> bool:
@@ -74,9 +74,9 @@ def _has_trained(folder: RunFolder) -> bool:
 
 
 def _encode(
-    inputs: Inputs, folder: RunFolder, attempt: int, prepared: Prepared | None, spread: bool
-) -> tuple[Place, Encoded]:
-    prepared = prepared or check_inputs(inputs, folder, spread)
-    encoded = prepared.store(folder.encoded_by(attempt))
-    shutil.rmtree(prepared.folder)
+    inputs: Inputs, folder: RunFolder, attempt: int, staged: StagedDataset | None, distributed: bool
+) -> tuple[StoragePath, DatasetManifest]:
+    staged = staged or check_inputs(inputs, folder, distributed)
+    encoded = staged.store(folder.encoded_by(attempt))
+    shutil.rmtree(staged.folder)
     return folder.encoded_by(attempt), encoded

@@ -9,27 +9,27 @@ from dataclasses import replace
 
 from finetune_api.reasons import RETRYABLE, Reason
 from finetune_api.spec import Limits
-from finetune_runtime.driver.retry_policy import ending_of
-from finetune_runtime.driver.step_down import blame_path, verdicts_so_far
+from finetune_runtime.driver.retry_policy import classify_error
+from finetune_runtime.driver.step_down import blame_path, execution_record_so_far
+from finetune_runtime.engine.config import TrainConfig
 from finetune_runtime.engine.events import (
-    Advanced,
-    Arrived,
-    Ended,
+    AttemptEnded,
     Event,
-    Noticed,
     Notify,
-    Plan,
-    Trained,
-    Trying,
-    Validated,
-    Whereabouts,
+    PathCheckStarted,
+    ProgressUpdate,
+    StackDump,
+    StopSignalled,
+    TrainResult,
+    ValidationFinished,
+    WorkerStarted,
 )
 from finetune_runtime.run_folder.checkpoints import Validation
 from finetune_runtime.storage.errors import storage_errors
-from finetune_runtime.utils.stop_signal import Notice
+from finetune_runtime.utils.stop_signal import StopSignal
 from finetune_runtime.utils.threads import in_background
 from finetune_runtime.workers.worker import Hardware
-from finetune_runtime.workers.worker_group import Crew, Launch
+from finetune_runtime.workers.worker_group import Launch, WorkerGroup
 
 log = logging.getLogger(__name__)
 
@@ -39,73 +39,73 @@ _NOTHING_TO_SAVE = (Reason.PREPARING, Reason.OPTIMIZING, Reason.EXPORTING)
 _SLOW_STAGES = (Reason.PREPARING, Reason.EXPORTING)
 
 
-class Supervisor:
+class WorkerMonitor:
     def __init__(
         self,
         launch: Launch,
         hardware: Hardware,
         limits: Limits,
-        notice: Notice,
+        stop_signal: StopSignal,
         notify: Notify,
         judge: Callable[[Validation], bool] = lambda _: True,
     ) -> None:
-        self._hardware, self._limits, self._notice = hardware, limits, notice
+        self._hardware, self._limits, self._stop_signal = hardware, limits, stop_signal
         self._notify, self._judge = notify, judge
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
-        self._crew = Crew(launch, hardware, notice, self._events.put)
+        self._workers = WorkerGroup(launch, hardware, stop_signal, self._events.put)
         self._hosts: dict[int, str] = {}
         self._stage = Reason.PREPARING
-        self._noticed = False
+        self._signalled = False
         self._heard_at: float | None = None
-        self.plan: Plan | None = None
+        self.config: TrainConfig | None = None
 
-    def run(self, make_plan: Callable[[], Plan]) -> Trained | Ended:
+    def run(self, build_train_config: Callable[[], TrainConfig]) -> TrainResult | AttemptEnded:
         """The work is done in another thread, so that an eviction never waits for data or for Ray."""
-        self._thread = in_background(self._work, make_plan)
+        self._thread = in_background(self._work, build_train_config)
         end = self._await_end()
-        if isinstance(end, Ended) and self.plan:
+        if isinstance(end, AttemptEnded) and self.config:
             with suppress(OSError):  # the attempt's own end is reported then
-                end = blame_path(self.plan, end, self._stage)
-        if isinstance(end, Ended) and end.reason == Reason.PATH_FAILED:
+                end = blame_path(self.config, end, self._stage)
+        if isinstance(end, AttemptEnded) and end.reason == Reason.PATH_FAILED:
             log.warning("%s", end.message)
         return end
 
-    def dismiss(self) -> None:
-        self._crew.channel.dismiss()
+    def shutdown(self) -> None:
+        self._workers.channel.shutdown()
 
     def await_workers(self, seconds: float) -> None:
         if self._hosts:
             self._thread.join(seconds)
 
-    def _await_end(self) -> Trained | Ended:
+    def _await_end(self) -> TrainResult | AttemptEnded:
         while True:
             for event in self._receive(POLL_SECONDS):
-                if isinstance(event, Trained):
+                if isinstance(event, TrainResult):
                     return event
-                if isinstance(event, Ended):
+                if isinstance(event, AttemptEnded):
                     return self._root_cause(event)
-            if self._noticed and self._stage in _NOTHING_TO_SAVE:
-                return Ended(reason=Reason.STOPPED, message="Stopped with nothing to save.")
+            if self._signalled and self._stage in _NOTHING_TO_SAVE:
+                return AttemptEnded(reason=Reason.STOPPED, message="Stopped with nothing to save.")
             limit = self._limits.start_seconds if self._stage in _SLOW_STAGES else self._limits.stall_seconds
             if self._heard_at is not None and time.monotonic() - self._heard_at > limit:
                 return self._diagnose_stall(limit)
 
-    def _work(self, make_plan: Callable[[], Plan]) -> None:
+    def _work(self, build_train_config: Callable[[], TrainConfig]) -> None:
         try:
             with storage_errors():
-                plan = make_plan()
-                self.plan = replace(plan, verdicts=verdicts_so_far(plan))
+                config = build_train_config()
+                self.config = replace(config, execution_record=execution_record_so_far(config))
                 self._heard_at = time.monotonic()
-                self._crew.train(self.plan)
+                self._workers.train(self.config)
         except Exception as error:
-            self._events.put(ending_of(error))
+            self._events.put(classify_error(error))
 
     def _receive(self, seconds: float) -> Iterator[Event]:
         """The events of the next few seconds, each after it has been taken note of."""
         deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0:
-            if self._notice.given():
-                self._note(Noticed())
+            if self._stop_signal.is_set():
+                self._note(StopSignalled())
             try:
                 event = self._events.get(timeout=min(left, POLL_SECONDS))
             except queue.Empty:
@@ -115,50 +115,50 @@ class Supervisor:
 
     def _note(self, event: Event) -> None:
         match event:
-            case Arrived():
+            case WorkerStarted():
                 self._hosts[event.rank] = event.host
-            case Trying():
+            case PathCheckStarted():
                 self._stage, self._heard_at = Reason.OPTIMIZING, time.monotonic()
-            case Advanced():
+            case ProgressUpdate():
                 self._stage, self._heard_at = event.stage, time.monotonic()
-            case Validated():
-                self._crew.channel.give_verdict(self._judge(event.validation))
-            case Noticed() if self._noticed:
+            case ValidationFinished():
+                self._workers.channel.answer_should_continue(self._judge(event.validation))
+            case StopSignalled() if self._signalled:
                 return
-            case Noticed():
-                self._noticed = True
-                self._crew.channel.ask_to_stop()
+            case StopSignalled():
+                self._signalled = True
+                self._workers.channel.ask_to_stop()
         self._notify(event)
 
-    def _root_cause(self, first: Ended) -> Ended:
+    def _root_cause(self, first: AttemptEnded) -> AttemptEnded:
         """One rank's end makes the others fail too, and their errors may arrive before its own."""
         if first.reason not in (Reason.WORKER_LOST, Reason.TRAINING_ERROR):
             return first
-        ends = [first, *(event for event in self._receive(ANSWER_SECONDS) if isinstance(event, Ended))]
+        ends = [first, *(event for event in self._receive(ANSWER_SECONDS) if isinstance(event, AttemptEnded))]
         cause = min(ends, key=lambda end: (end.reason in RETRYABLE, end.reason == Reason.TRAINING_ERROR))
-        if self._noticed and cause.reason in RETRYABLE:
-            return Ended(reason=Reason.STOPPED, message="Evicted before the save was whole.")
+        if self._signalled and cause.reason in RETRYABLE:
+            return AttemptEnded(reason=Reason.STOPPED, message="Evicted before the save was whole.")
         return cause
 
-    def _diagnose_stall(self, seconds: int) -> Ended:
-        self._crew.channel.ask_whereabouts()
+    def _diagnose_stall(self, seconds: int) -> AttemptEnded:
+        self._workers.channel.request_stack_dumps()
         answers = {
-            event.rank: event for event in self._receive(ANSWER_SECONDS) if isinstance(event, Whereabouts)
+            event.rank: event for event in self._receive(ANSWER_SECONDS) if isinstance(event, StackDump)
         }
         for rank, answer in sorted(answers.items()):
             log.debug("Rank %d on %s is at:\n%s", rank, self._hosts[rank], answer.stack)
-        furthest = max((answer.meetings for answer in answers.values()), default=0)
+        furthest = max((answer.collectives for answer in answers.values()), default=0)
         late = []
         for rank in range(self._hardware.processes):
             if rank not in self._hosts:
                 late.append(f"rank {rank} never started")
             elif rank not in answers:
                 late.append(f"rank {rank} on {self._hosts[rank]} does not answer")
-            elif answers[rank].meetings < furthest:
+            elif answers[rank].collectives < furthest:
                 late.append(f"rank {rank} on {self._hosts[rank]} did not arrive")
         hosts = ", ".join(sorted(set(self._hosts.values())))
         cause = (
             "; ".join(late)
             or f"all ranks are at the same point; check the storage and the network of {hosts}"
         )
-        return Ended(reason=Reason.STALLED, message=f"No progress for {seconds} s: {cause}.")
+        return AttemptEnded(reason=Reason.STALLED, message=f"No progress for {seconds} s: {cause}.")

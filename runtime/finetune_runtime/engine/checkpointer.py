@@ -11,26 +11,26 @@ import torch
 from torch import Tensor
 
 from finetune_api.reasons import RETRYABLE, JobError, Reason
-from finetune_runtime.engine.events import Plan
-from finetune_runtime.engine.fsdp import fill, is_sharded, whole
+from finetune_runtime.engine.config import TrainConfig
+from finetune_runtime.engine.fsdp import full_tensor, is_sharded, load_shard
 from finetune_runtime.run_folder.checkpoints import Checkpoint
 from finetune_runtime.run_folder.layout import RunFolder
-from finetune_runtime.run_folder.manifest import Manifest, discard, seal, write_files
+from finetune_runtime.run_folder.manifest import Manifest, commit, delete_committed, write_files
 from finetune_runtime.run_folder.records import read_record, write_record
-from finetune_runtime.storage import Place, place_at
+from finetune_runtime.storage import StoragePath, storage_path
 from finetune_runtime.storage.errors import storage_error, storage_errors
 
 log = logging.getLogger(__name__)
 
-Parts = dict[str, dict[str, Tensor]]
+StateDicts = dict[str, dict[str, Tensor]]
 """Named tensors by the part of the state that they belong to. Each part has files of its own."""
 
 SHARD_BYTES = 64 * 2**20  # a file is in memory twice more while it is written
 RETRY_SECONDS = (1, 2, 4, 8, 15, 30)
-_RECEIPT_POLL_SECONDS = 0.1
+_RANK_POLL_SECONDS = 0.1
 
 
-class Saver:
+class AsyncCheckpointer:
     """Training pauses only for a copy of the tensors, and for the previous save if that is not done.
 
     Files hold whole tensors, so that any number of workers can load them. Of a sharded model each rank
@@ -40,14 +40,14 @@ class Saver:
     than cores, training's own sleep between all operations.
     """
 
-    def __init__(self, plan: Plan, rank: int, writers: int) -> None:
-        self._plan = plan
+    def __init__(self, config: TrainConfig, rank: int, writers: int) -> None:
+        self._config = config
         self._rank, self._writers = rank, writers
         self._thread = ThreadPoolExecutor(1, "saver")
         self._copies: dict[tuple[str, str], Tensor] = {}
         self._pending: Future[None] | None = None
 
-    def reserve(self, parts: Parts) -> None:
+    def reserve(self, parts: StateDicts) -> None:
         """Takes the memory for the copies now, beside the first steps. New memory is slow to write to, and
         a job that lacks it should not find out when it is evicted."""
         taken = [0] * self._writers
@@ -63,17 +63,17 @@ class Saver:
             ((key, _touched(torch.empty(shape, dtype=dtype))) for key, (shape, dtype) in own.items()),
         )
 
-    def start(self, checkpoint: Checkpoint, parts: Parts, when_whole: Callable[[], None]) -> None:
+    def start(self, checkpoint: Checkpoint, parts: StateDicts, on_commit: Callable[[], None]) -> None:
         if self._rank >= self._writers:
             return
         self.wait()
-        copies: Parts = {part: {} for part in parts}
+        copies: StateDicts = {part: {} for part in parts}
         for part, tensors in parts.items():
             for name, tensor in tensors.items():
-                gathered = whole(tensor.detach())
+                gathered = full_tensor(tensor.detach())
                 if (part, name) in self._copies:
                     copies[part][name] = self._copies[part, name].copy_(gathered)
-        self._pending = self._thread.submit(self._save, checkpoint, copies, when_whole)
+        self._pending = self._thread.submit(self._save, checkpoint, copies, on_commit)
 
     def wait(self) -> None:
         pending, self._pending = self._pending, None
@@ -84,19 +84,19 @@ class Saver:
         if self._pending and self._pending.done():
             self.wait()
 
-    def _save(self, checkpoint: Checkpoint, parts: Parts, when_whole: Callable[[], None]) -> None:
+    def _save(self, checkpoint: Checkpoint, parts: StateDicts, on_commit: Callable[[], None]) -> None:
         if not all(np.isfinite(tensor.numpy()).all() for tensor in parts["model"].values()):
             raise loss_not_finite(checkpoint.step)
-        plan, checkpoints = self._plan, self._plan.checkpoints
-        self._write_patiently(checkpoints.place / checkpoint.name, checkpoint, parts)
+        config, checkpoints = self._config, self._config.checkpoints
+        self._write_with_retries(checkpoints.path / checkpoint.name, checkpoint, parts)
         if self._rank == 0:
             with storage_errors():
                 # A successor may have begun from any of the older ones.
-                if RunFolder(plan.run_folder).attempts.last_number() <= plan.attempt:
-                    checkpoints.prune(checkpoint, plan.spec.checkpoint.keep)
-                when_whole()
+                if RunFolder(config.run_folder).attempts.last_number() <= config.attempt:
+                    checkpoints.prune(checkpoint, config.spec.checkpoint.keep)
+                on_commit()
 
-    def _write_patiently(self, folder: Place, checkpoint: Checkpoint, parts: Parts) -> None:
+    def _write_with_retries(self, folder: StoragePath, checkpoint: Checkpoint, parts: StateDicts) -> None:
         for delay in (*RETRY_SECONDS, None):
             try:
                 self._write(folder, checkpoint, parts)
@@ -104,12 +104,12 @@ class Saver:
             except OSError as error:
                 failure = storage_error(error)
                 if delay is None or failure.reason not in RETRYABLE:
-                    discard(folder)
+                    delete_committed(folder)
                     raise failure from error
                 log.warning("%s Saving again in %d s.", failure.message, delay)
                 time.sleep(delay)
 
-    def _write(self, folder: Place, checkpoint: Checkpoint, parts: Parts) -> None:
+    def _write(self, folder: StoragePath, checkpoint: Checkpoint, parts: StateDicts) -> None:
         files = write_files(folder, self._shards(parts))
         if self._rank > 0:
             write_record(
@@ -117,12 +117,12 @@ class Saver:
             )
             return
         for rank in range(1, self._writers):
-            while (receipt := read_record(folder / f"rank-{rank}.json", Manifest)) is None:
-                time.sleep(_RECEIPT_POLL_SECONDS)
-            files |= receipt.files
-        seal(folder, checkpoint.replace(files=files))
+            while (rank_manifest := read_record(folder / f"rank-{rank}.json", Manifest)) is None:
+                time.sleep(_RANK_POLL_SECONDS)
+            files |= rank_manifest.files
+        commit(folder, checkpoint.replace(files=files))
 
-    def _shards(self, parts: Parts) -> Iterator[tuple[str, bytes]]:
+    def _shards(self, parts: StateDicts) -> Iterator[tuple[str, bytes]]:
         for part, tensors in parts.items():
             shards: list[dict[str, Tensor]] = []
             size = 0
@@ -132,9 +132,9 @@ class Saver:
                     size = 0
                 shards[-1][name] = tensor
                 size += tensor.nbytes
-            for turn, shard in enumerate(shards):
+            for index, shard in enumerate(shards):
                 yield (
-                    f"{part}-{turn * self._writers + self._rank:05d}.safetensors",
+                    f"{part}-{index * self._writers + self._rank:05d}.safetensors",
                     safetensors.torch.save(shard),
                 )
 
@@ -152,17 +152,19 @@ def loss_not_finite(step: int) -> JobError:
     )
 
 
-def restore(folder: Place, checkpoint: Checkpoint, parts: Parts, verify: bool = False) -> None:
+def load_checkpoint(
+    folder: StoragePath, checkpoint: Checkpoint, parts: StateDicts, verify: bool = False
+) -> None:
     """Fills the given tensors in place, from however many files each part was written to."""
     for part, tensors in parts.items():
         missing = set(tensors)
         for file in (file for file in checkpoint.files if file.startswith(f"{part}-")):
-            with (folder / file).on_disk() as path:
-                if verify and place_at(path).sha256() != checkpoint.files[file].sha256:
+            with (folder / file).as_local_file() as path:
+                if verify and storage_path(path).sha256() != checkpoint.files[file].sha256:
                     raise OSError(f"{folder / file} has the wrong checksum")
                 for name, saved in safetensors.torch.load_file(path).items():
                     if name in missing:
-                        fill(tensors[name], saved)
+                        load_shard(tensors[name], saved)
                         missing.remove(name)
         if missing:
             raise JobError(

@@ -1,114 +1,78 @@
-"""What the driver tells the workers at the start, and what they tell it from then on."""
+"""What the workers tell the driver."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from finetune_api.base import Model
+from finetune_api.base import ApiModel
 from finetune_api.reasons import Reason
-from finetune_api.spec import BuiltInSpec
 from finetune_api.status import Execution, Progress, SavedCheckpoint
-from finetune_runtime.models.files import ModelFiles
-from finetune_runtime.run_folder.checkpoints import Best, Checkpoint, Checkpoints, Validation
-from finetune_runtime.run_folder.dataset import Encoded
-from finetune_runtime.run_folder.execution import Verdicts
-from finetune_runtime.run_folder.layout import RunFolder
-from finetune_runtime.run_folder.metrics import Point
-from finetune_runtime.storage import Place
+from finetune_runtime.run_folder.checkpoints import Best, Validation
+from finetune_runtime.run_folder.metrics import MetricPoint
 
 
-@dataclass(frozen=True)
-class Plan:
-    spec: BuiltInSpec
-    attempt: int
-    run_folder: Place
-    model: ModelFiles
-    rows_folder: Place
-    encoded: Encoded
-    checkpoint: Checkpoint | None
-    trial: int | None = None
-    judged: bool = False
-    """Whether to ask the driver after each validation if training may go on."""
-    exports: bool = True
-    verdicts: Verdicts = field(default_factory=Verdicts)
-    cache_key: str | None = None
-
-    @property
-    def verdicts_file(self) -> Place:
-        return RunFolder(self.run_folder).verdicts(self.trial)
-
-    @property
-    def compile_cache(self) -> Place:
-        return RunFolder(self.run_folder).compile_cache(self.trial)
-
-    @property
-    def checkpoints(self) -> Checkpoints:
-        return RunFolder(self.run_folder).checkpoints(self.encoded.fingerprint, self.trial)
-
-
-class Arrived(Model):
-    kind: Literal["arrived"] = "arrived"
+class WorkerStarted(ApiModel):
+    kind: Literal["worker_started"] = "worker_started"
     rank: int
     host: str
 
 
-class Trying(Model):
-    """A fast path is being checked. There is nothing to save until the next `Advanced`."""
+class PathCheckStarted(ApiModel):
+    """A fast path is being checked. There is nothing to save until the next `ProgressUpdate`."""
 
-    kind: Literal["trying"] = "trying"
+    kind: Literal["path_check"] = "path_check"
     path: str
 
 
-class Chosen(Model):
-    kind: Literal["chosen"] = "chosen"
+class PathChosen(ApiModel):
+    kind: Literal["path_chosen"] = "path_chosen"
     execution: Execution
 
 
-class Advanced(Model):
+class ProgressUpdate(ApiModel):
     """Also the sign of life: an attempt that sends none has stalled."""
 
-    kind: Literal["advanced"] = "advanced"
+    kind: Literal["progress"] = "progress"
     stage: Reason
     progress: Progress
 
 
-class Measured(Model):
+class MetricsLogged(ApiModel):
     """More of the history. An attempt's first begins at step 0."""
 
-    kind: Literal["measured"] = "measured"
-    points: list[Point]
+    kind: Literal["metrics"] = "metrics"
+    points: list[MetricPoint]
     best: Validation | None
 
 
-class Validated(Model):
+class ValidationFinished(ApiModel):
     """The leader waits for the driver's answer."""
 
     kind: Literal["validated"] = "validated"
     validation: Validation
 
 
-class Saved(Model):
+class CheckpointSaved(ApiModel):
     kind: Literal["saved"] = "saved"
     checkpoint: SavedCheckpoint
 
 
-class Noticed(Model):
+class StopSignalled(ApiModel):
     """A worker's pod is being evicted."""
 
-    kind: Literal["noticed"] = "noticed"
+    kind: Literal["stop_signalled"] = "stop_signalled"
 
 
-class Trained(Model):
-    kind: Literal["trained"] = "trained"
+class TrainResult(ApiModel):
+    kind: Literal["result"] = "result"
     steps: int
     stopped_early: bool
     best: Best
     execution: Execution
 
 
-class Ended(Model):
+class AttemptEnded(ApiModel):
     """The attempt is over without a model."""
 
     kind: Literal["ended"] = "ended"
@@ -116,36 +80,36 @@ class Ended(Model):
     message: str
 
 
-class Logged(Model):
+class LogMessage(ApiModel):
     kind: Literal["logged"] = "logged"
     logger: str
     level: int
     text: str
 
 
-class Whereabouts(Model):
+class StackDump(ApiModel):
     """A rank's answer when the driver asks why nothing happens."""
 
-    kind: Literal["whereabouts"] = "whereabouts"
+    kind: Literal["stack_dump"] = "stack_dump"
     rank: int
-    meetings: int
+    collectives: int
     """How many collectives the rank has entered. Those with fewer than the others are being waited for."""
     stack: str
 
 
 Event = Annotated[
-    Arrived
-    | Trying
-    | Chosen
-    | Advanced
-    | Measured
-    | Validated
-    | Saved
-    | Noticed
-    | Trained
-    | Ended
-    | Logged
-    | Whereabouts,
+    WorkerStarted
+    | PathCheckStarted
+    | PathChosen
+    | ProgressUpdate
+    | MetricsLogged
+    | ValidationFinished
+    | CheckpointSaved
+    | StopSignalled
+    | TrainResult
+    | AttemptEnded
+    | LogMessage
+    | StackDump,
     Field(discriminator="kind"),
 ]
 Notify = Callable[[Event], None]

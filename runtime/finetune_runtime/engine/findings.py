@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from finetune_runtime.data.dataset import Split
+from finetune_runtime.data.dataset import ArrowDataset
 from finetune_runtime.run_folder.findings import ClassScore, Confusion, Findings, Mistake, Sample
 from finetune_runtime.tasks.base import Scores, on_device
-from finetune_runtime.tasks.causal_lm import NextToken
+from finetune_runtime.tasks.causal_lm import CausalLmBase
 from finetune_runtime.tasks.common.class_counts import ClassCounts
 from finetune_runtime.tasks.common.classifier import Classifier
 from finetune_runtime.tasks.common.tokens import padded
@@ -25,7 +25,7 @@ SAMPLE_SECONDS = 5
 _PROMPT_CHARACTERS = 1500
 
 
-def of_classifier(task: Classifier, scores: Scores, rows: Split) -> Findings:
+def of_classifier(task: Classifier, scores: Scores, rows: ArrowDataset) -> Findings:
     """A row of `scores` holds the loss, the predicted class, the true one, and the row's number."""
     names, (predicted, true, numbers) = task.labels, scores[:, 1:].T.astype(int)
     counts = ClassCounts.of(scores)
@@ -54,7 +54,7 @@ def of_classifier(task: Classifier, scores: Scores, rows: Split) -> Findings:
     )
 
 
-def of_writer(task: NextToken, model: Any, rows: Split, dtype: torch.dtype) -> Findings:
+def of_writer(task: CausalLmBase, model: Any, rows: ArrowDataset, dtype: torch.dtype) -> Findings:
     chosen = rows.take(np.unique(np.linspace(0, len(rows) - 1, SAMPLES).astype(int))).to_pylist()
     count, decode = min(SAMPLE_TOKENS, task.max_length // 2), task.processor.decode
     try:

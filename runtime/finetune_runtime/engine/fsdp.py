@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from finetune_runtime.engine.distributed import Group
+from finetune_runtime.engine.distributed import DistContext
 
 
-def shard(model: nn.Module, group: Group) -> None:
+def shard(model: nn.Module, group: DistContext) -> None:
     """A layer at a time, from the mapped files, so that the whole model is never in memory."""
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
@@ -29,14 +29,14 @@ def is_sharded(tensor: Tensor) -> bool:
     return hasattr(tensor, "full_tensor")  # importing DTensor would cost every job half a second
 
 
-def whole(tensor: Any) -> Tensor:
+def full_tensor(tensor: Any) -> Tensor:
     """Every rank must ask for it."""
     gathered: Tensor = tensor.full_tensor() if is_sharded(tensor) else tensor
     return gathered
 
 
 @torch.no_grad()
-def fill(tensor: Any, values: Tensor) -> None:
+def load_shard(tensor: Any, values: Tensor) -> None:
     """Takes this rank's slice of the whole tensor's values."""
     if is_sharded(tensor):
         from torch.distributed.tensor import distribute_tensor

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from finetune_runtime.engine.distributed import Group
-from finetune_runtime.engine.fsdp import whole
+from finetune_runtime.engine.distributed import DistContext
+from finetune_runtime.engine.fsdp import full_tensor
 
 SLICE_SIZE = 2**23
 """32 MB: large enough for the network's full speed, and small enough to begin early in the backward pass."""
@@ -33,7 +33,7 @@ class FlatLayout:
 class ShardedGradients:
     """FSDP2 adds them up during the backward pass, and leaves each rank its slices."""
 
-    def __init__(self, parameters: list[Tensor], group: Group, scale: Tensor) -> None:
+    def __init__(self, parameters: list[Tensor], group: DistContext, scale: Tensor) -> None:
         self._parameters, self._group, self.scale = parameters, group, scale
         self.loss = torch.zeros((), device=group.device)
 
@@ -43,14 +43,14 @@ class ShardedGradients:
             parameter.grad = None
 
     def send_rest(self) -> None:
-        self._group.add_up(self.loss)
+        self._group.all_reduce(self.loss)
 
     def wait(self) -> None:
         pass
 
     def norm(self) -> Tensor:
         found = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
-        return whole(torch.nn.utils.get_total_norm(found))
+        return full_tensor(torch.nn.utils.get_total_norm(found))
 
 
 class ReplicatedGradients:
@@ -60,7 +60,7 @@ class ReplicatedGradients:
     resume. Every rank sends all of them in every step, also one that has no rows or has run out of memory.
     """
 
-    def __init__(self, parameters: list[Tensor], group: Group, scale: Tensor) -> None:
+    def __init__(self, parameters: list[Tensor], group: DistContext, scale: Tensor) -> None:
         """The gradients are of the loss times `scale`."""
         self._group, self.scale = group, scale
         layout = FlatLayout(parameters)
@@ -86,7 +86,7 @@ class ReplicatedGradients:
         if self._group.size > 1:
             self._whole.add(number)
             while (due := len(self._parts) - len(self._sent) - 1) in self._whole:
-                self._sent.append(self._group.start_adding_up(self._parts[due]))
+                self._sent.append(self._group.all_reduce_async(self._parts[due]))
 
     def send_rest(self) -> None:
         for number in range(len(self._parts)):

@@ -6,12 +6,12 @@ from math import ceil
 from torch import Tensor
 
 from finetune_runtime.run_folder.checkpoints import Validation
-from finetune_runtime.run_folder.metrics import Point
+from finetune_runtime.run_folder.metrics import MetricPoint
 
 MAX_POINTS = 1000
 
 
-class History:
+class MetricsBuffer:
     """It follows from what a checkpoint holds, so a resume neither repeats nor loses a point."""
 
     def __init__(self, losses: Tensor, learning_rate: Callable[[int], float]) -> None:
@@ -19,17 +19,19 @@ class History:
         self._losses, self._learning_rate = losses, learning_rate
         self._window = ceil(len(losses) / MAX_POINTS)
         self._step = self._validations = 0
-        self.points: list[Point] = []
+        self.points: list[MetricPoint] = []
 
-    def extend(self, step: int, validations: list[Validation], is_last: bool) -> list[Point]:
+    def extend(self, step: int, validations: list[Validation], is_last: bool) -> list[MetricPoint]:
         """Returns the new points."""
         end = step if is_last else max(self._step, step - step % self._window)
         losses, news = self._losses[self._step : end], []
         for window in losses.split(self._window) if len(losses) else ():
             self._step += len(window)
             rate = self._learning_rate(self._step - 1)
-            news.append(Point(step=self._step, loss=window.mean().item(), learning_rate=rate))
-        news += [Point(step=done.step, validation=done.metrics) for done in validations[self._validations :]]
+            news.append(MetricPoint(step=self._step, loss=window.mean().item(), learning_rate=rate))
+        news += [
+            MetricPoint(step=done.step, validation=done.metrics) for done in validations[self._validations :]
+        ]
         self._validations = len(validations)
         news.sort(key=lambda point: point.step)
         self.points += news

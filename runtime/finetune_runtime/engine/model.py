@@ -7,37 +7,39 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from finetune_runtime.engine.distributed import Group
-from finetune_runtime.engine.events import Plan
+from finetune_runtime.engine.config import TrainConfig
+from finetune_runtime.engine.distributed import DistContext
 from finetune_runtime.engine.fsdp import shard
 from finetune_runtime.engine.paths.working_copy import only_multiplied
 from finetune_runtime.models.files import ModelFiles
-from finetune_runtime.models.loader import Loaded, ModelSource
+from finetune_runtime.models.loader import Loaded, ModelLoader
 from finetune_runtime.models.lora import add_adapters
 from finetune_runtime.run_folder.dataset import PROCESSOR_FOLDER
-from finetune_runtime.storage import place_at
+from finetune_runtime.storage import storage_path
 from finetune_runtime.tasks import TASKS, Task
 
 
-def task_of(plan: Plan, rows_folder: Path) -> Task:
-    kind, dataset = TASKS[plan.spec.task], plan.encoded.dataset
+def build_task(config: TrainConfig, rows_folder: Path) -> Task:
+    kind, dataset = TASKS[config.spec.task], config.encoded.dataset
     files = ModelFiles(
-        "The run's tokenizer", "", plan.model.scratch, place_at(rows_folder / PROCESSOR_FOLDER)
+        "The run's tokenizer", "", config.model.scratch, storage_path(rows_folder / PROCESSOR_FOLDER)
     )
-    processor = kind.load_processor(ModelSource(files, None, plan.spec.model.trust_remote_code))
-    return kind(plan.spec, processor, dataset.max_length or 0, list(dataset.labels or ()))
+    processor = kind.load_processor(ModelLoader(files, None, config.spec.model.trust_remote_code))
+    return kind(config.spec, processor, dataset.max_length or 0, list(dataset.labels or ()))
 
 
-def model_to_train(plan: Plan, task: Task, group: Group, dtype: torch.dtype, sharded: bool) -> Any:
-    loaded = _load(plan, task)
+def build_model(
+    config: TrainConfig, task: Task, group: DistContext, dtype: torch.dtype, sharded: bool
+) -> Any:
+    loaded = _load(config, task)
     model = loaded.model
-    if plan.spec.quantized:
+    if config.spec.quantized:
         from finetune_runtime.models.quantization import quantize
 
         quantize(loaded, group.device, dtype)
     _adapt(loaded, task)
     model.config.get_text_config().use_cache = False
-    if plan.spec.training.gradient_checkpointing:
+    if config.spec.training.gradient_checkpointing:
         model.gradient_checkpointing_enable({"use_reentrant": False})
     if sharded:
         shard(model, group)
@@ -55,25 +57,27 @@ def model_to_train(plan: Plan, task: Task, group: Group, dtype: torch.dtype, sha
             memory_format=torch.contiguous_format,
         )
         if tensor.requires_grad:
-            group.follow_leader(tensor.data)
+            group.broadcast(tensor.data)
     return model.to(group.device)
 
 
 @torch.no_grad()
-def model_to_export(plan: Plan, task: Task, device: torch.device, dtype: torch.dtype) -> tuple[Any, Any]:
+def build_export_model(
+    config: TrainConfig, task: Task, device: torch.device, dtype: torch.dtype
+) -> tuple[Any, Any]:
     """The untrained model in fp32, and PEFT's wrapper of it if there is one.
 
     Its weights are mapped from disk, since a model that was sharded or quantized need not fit the pod's
     memory. A merge in bf16 would round much of an adapter away.
     """
-    loaded = _load(plan, task)
+    loaded = _load(config, task)
     for tensor in _floats(loaded.model):
-        with tempfile.NamedTemporaryFile(dir=plan.model.scratch) as file:
+        with tempfile.NamedTemporaryFile(dir=config.model.scratch) as file:
             file.write(tensor.detach().float().contiguous().numpy().data)
             file.flush()
-            on_disk = torch.from_file(file.name, shared=True, size=tensor.numel(), dtype=torch.float32)
-        tensor.data = on_disk.view(tensor.shape)
-    if plan.spec.quantized:
+            as_local_file = torch.from_file(file.name, shared=True, size=tensor.numel(), dtype=torch.float32)
+        tensor.data = as_local_file.view(tensor.shape)
+    if config.spec.quantized:
         from finetune_runtime.models.quantization import round_to_four_bits
 
         round_to_four_bits(loaded, device, dtype)
@@ -93,10 +97,10 @@ def set_training(model: nn.Module) -> None:
             layer.eval()
 
 
-def _load(plan: Plan, task: Task) -> Loaded:
-    torch.manual_seed(plan.spec.training.seed)
+def _load(config: TrainConfig, task: Task) -> Loaded:
+    torch.manual_seed(config.spec.training.seed)
     return task.load_model(
-        ModelSource(plan.model, plan.encoded.dataset.revision, plan.spec.model.trust_remote_code)
+        ModelLoader(config.model, config.encoded.dataset.revision, config.spec.model.trust_remote_code)
     )
 
 

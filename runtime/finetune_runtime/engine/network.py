@@ -4,13 +4,13 @@ from statistics import median
 
 from finetune_api.status import Scaling
 from finetune_runtime.engine.devices import time_when_done
-from finetune_runtime.engine.distributed import Group
+from finetune_runtime.engine.distributed import DistContext
 
 _SKIPPED, _MEASURED = 2, 5
 
 
 class NetworkMeter:
-    def __init__(self, group: Group, enabled: bool) -> None:
+    def __init__(self, group: DistContext, enabled: bool) -> None:
         self._group = group
         self._left = _SKIPPED + _MEASURED if enabled else 0
         self._marks: list[float] = []

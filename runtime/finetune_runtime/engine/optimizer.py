@@ -9,7 +9,7 @@ from torch import Tensor
 
 from finetune_api.spec import BuiltInSpec, Training
 from finetune_runtime.engine.adamw import Update
-from finetune_runtime.engine.distributed import Group
+from finetune_runtime.engine.distributed import DistContext
 from finetune_runtime.engine.fsdp import is_sharded
 from finetune_runtime.engine.grad_sync import FlatLayout, Gradients, ReplicatedGradients, ShardedGradients
 from finetune_runtime.engine.loss_scale import LossScale
@@ -28,7 +28,7 @@ class Optimizer:
         weights: dict[str, Tensor],
         spec: BuiltInSpec,
         total_steps: int,
-        group: Group,
+        group: DistContext,
         dtype: torch.dtype,
     ) -> None:
         self._weights, self._training, self._peak_rate = weights, spec.training, spec.learning_rate
@@ -77,7 +77,7 @@ class Optimizer:
             for key, tensor in (("step", step), ("exp_avg", means[weight]), ("exp_avg_sq", squares[weight]))
         }
 
-    def _flatten(self, ordered: list[Tensor], group: Group) -> None:
+    def _flatten(self, ordered: list[Tensor], group: DistContext) -> None:
         """A few long tensors cost Python less than hundreds of short ones."""
         layout = FlatLayout(ordered)
         values, places = layout.zeros()

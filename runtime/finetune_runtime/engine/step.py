@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from finetune_api.reasons import JobError, Reason
-from finetune_runtime.data.dataset import Split
-from finetune_runtime.data.sampler import Chance, Indices, pieces_within
+from finetune_runtime.data.dataset import ArrowDataset
+from finetune_runtime.data.sampler import Indices, RowRng, make_micro_batches
+from finetune_runtime.engine.config import TrainConfig
 from finetune_runtime.engine.devices import choose_dtype, seed_dropout
-from finetune_runtime.engine.distributed import Group
-from finetune_runtime.engine.events import Plan
-from finetune_runtime.engine.model import model_to_train, set_training, trainable
+from finetune_runtime.engine.distributed import DistContext
+from finetune_runtime.engine.model import build_model, set_training, trainable
 from finetune_runtime.engine.optimizer import Optimizer
 from finetune_runtime.engine.paths.plain import Path, PlainPath
 from finetune_runtime.engine.paths.sketch import WrongResult
@@ -56,9 +56,9 @@ def fault_of(work: Callable[[], object]) -> Fault:
     return Fault()
 
 
-class Learner:
-    def __init__(self, plan: Plan, task: Task, group: Group, total_steps: int) -> None:
-        training = plan.spec.training
+class StepExecutor:
+    def __init__(self, config: TrainConfig, task: Task, group: DistContext, total_steps: int) -> None:
+        training = config.spec.training
         self.task, self.device = task, group.device
         self._group, self._seed = group, training.seed
         self.dtype = choose_dtype(training.precision, group.device)
@@ -71,65 +71,67 @@ class Learner:
         )
         torch.backends.cuda.enable_cudnn_sdp(False)  # it takes up to a second to plan for each new shape
 
-        self.model = model_to_train(plan, task, group, self.dtype, self.sharded)
+        self.model = build_model(config, task, group, self.dtype, self.sharded)
         set_training(self.model)
         self.weights = trainable(self.model)
-        self.optimizer = Optimizer(self.weights, plan.spec, total_steps, group, self.dtype)
+        self.optimizer = Optimizer(self.weights, config.spec, total_steps, group, self.dtype)
         self.gradients = self.optimizer.gradients
         self.plain = PlainPath(self.model, task, self.gradients, self.dtype)
         self.path: Path = self.plain
 
-    def collate(self, split: Split, rows: Indices, epoch: int | None) -> Batch:
-        return self.task.collate(split.take(rows), Chance(self._seed, epoch, rows))
+    def collate(self, split: ArrowDataset, rows: Indices, epoch: int | None) -> Batch:
+        return self.task.collate(split.take(rows), RowRng(self._seed, epoch, rows))
 
-    def micro_batches(self, split: Split, batch: Indices, epoch: int) -> list[Batch]:
+    def micro_batches(self, split: ArrowDataset, batch: Indices, epoch: int) -> list[Batch]:
         """This rank's, each with the weight of its loss."""
         weight = 1 / int(split.targets[batch].sum())
         return [
-            piece | {"weight": torch.tensor(weight * bool(len(rows)))}
-            for piece, rows in self._pieces(split, batch, epoch)
+            micro_batch | {"weight": torch.tensor(weight * bool(len(rows)))}
+            for micro_batch, rows in self._collated(split, batch, epoch)
         ]
 
-    def backward(self, pieces: list[Batch], step: int) -> Fault:
+    def backward(self, micro_batches: list[Batch], step: int) -> Fault:
         """Computes this rank's part of the gradient and sends it, whatever went wrong. `gradients.wait()`
         must follow."""
-        fault = self._guarded(lambda: self._backward(pieces, step))
+        fault = self._guarded(lambda: self._backward(micro_batches, step))
         self.gradients.send_rest()
         return fault
 
     def update(self, step: int) -> Tensor:
         return self.optimizer.update(step, self.path.update)
 
-    def score(self, split: Split, batch: Indices) -> tuple[list[tuple[Tensor, Indices]], Fault]:
+    def score(self, split: ArrowDataset, batch: Indices) -> tuple[list[tuple[Tensor, Indices]], Fault]:
         """The task's scores for this rank's rows: pieces that are still on the device, with their rows."""
-        path, pieces = self.path, list(self._pieces(split, batch, None))
+        path, micro_batches = self.path, list(self._collated(split, batch, None))
         scored: list[tuple[Tensor, Indices]] = []
         if path.model.training:
             path.model.eval()
         fault = self._guarded(
-            lambda: scored.extend((path.score(path.lay_out(piece)), rows) for piece, rows in pieces)
+            lambda: scored.extend(
+                (path.score(path.lay_out(micro_batch)), rows) for micro_batch, rows in micro_batches
+            )
         )
         return [(scores, rows) for scores, rows in scored if len(rows)], fault
 
-    def split_further(self) -> None:
+    def halve_micro_batch(self) -> None:
         if self.micro_batch_size == 1:
             raise out_of_gpu_memory("A single row does not fit in the GPU's memory.")
         self.micro_batch_size, self.was_split = ceil(self.micro_batch_size / 2), True
         torch.cuda.empty_cache()
-        if self._group.leads:
+        if self._group.is_main:
             log.warning(
                 "Out of GPU memory: now %d rows at a time. The batch is the same.", self.micro_batch_size
             )
 
-    def cut(self, split: Split, batch: Indices, rank: int) -> list[Indices]:
+    def cut(self, split: ArrowDataset, batch: Indices, rank: int) -> list[Indices]:
         share = self._group.share_of(batch, rank)
-        return pieces_within(share, split.sizes, self.micro_batch_size, self._max_tokens)
+        return make_micro_batches(share, split.sizes, self.micro_batch_size, self._max_tokens)
 
-    def _backward(self, pieces: list[Batch], step: int) -> None:
+    def _backward(self, micro_batches: list[Batch], step: int) -> None:
         path = self.path
         if not path.model.training:
             set_training(path.model)
-        batches = [path.lay_out(piece) for piece in pieces]
+        batches = [path.lay_out(micro_batch) for micro_batch in micro_batches]
         for number, batch in enumerate(batches):
             path.prepare(batch, number == 0)
         seed = np.random.SeedSequence([self._seed, step, self._group.rank]).generate_state(1)[0]
@@ -154,14 +156,16 @@ class Learner:
             raise out_of_gpu_memory(f"{problem} {remedy}") from None
         return Fault()
 
-    def _pieces(self, split: Split, batch: Indices, epoch: int | None) -> Iterator[tuple[Batch, Indices]]:
+    def _collated(
+        self, split: ArrowDataset, batch: Indices, epoch: int | None
+    ) -> Iterator[tuple[Batch, Indices]]:
         """This rank's micro-batches with their rows. Sharded ranks must all run equally many, so some may
         run one that has no rows to count for."""
         group, own = self._group, self.cut(split, batch, self._group.rank)
-        turns = max(len(self.cut(split, batch, r)) for r in range(group.size)) if self.sharded else len(own)
-        for turn in range(turns):
-            rows = own[turn] if turn < len(own) else batch[-1:]
-            yield self.collate(split, rows, epoch), rows if turn < len(own) else rows[:0]
+        count = max(len(self.cut(split, batch, r)) for r in range(group.size)) if self.sharded else len(own)
+        for index in range(count):
+            rows = own[index] if index < len(own) else batch[-1:]
+            yield self.collate(split, rows, epoch), rows if index < len(own) else rows[:0]
 
 
 def out_of_gpu_memory(problem: str) -> JobError:

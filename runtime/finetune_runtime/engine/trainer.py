@@ -12,20 +12,33 @@ import torch
 from finetune_api.base import now
 from finetune_api.reasons import Reason
 from finetune_api.status import Execution, Progress, SavedCheckpoint
-from finetune_runtime.data.dataset import Split
-from finetune_runtime.data.sampler import Indices, Order, pieces_within
+from finetune_runtime.data.dataset import ArrowDataset
+from finetune_runtime.data.sampler import BatchSampler, Indices, make_micro_batches
 from finetune_runtime.engine import findings
-from finetune_runtime.engine.checkpointer import Parts, Saver, loss_not_finite, restore
+from finetune_runtime.engine.checkpointer import (
+    AsyncCheckpointer,
+    StateDicts,
+    load_checkpoint,
+    loss_not_finite,
+)
+from finetune_runtime.engine.config import TrainConfig
 from finetune_runtime.engine.dataloader import StepLoader
-from finetune_runtime.engine.distributed import Group
-from finetune_runtime.engine.events import Advanced, Chosen, Measured, Notify, Plan, Saved, Trained
+from finetune_runtime.engine.distributed import DistContext
+from finetune_runtime.engine.events import (
+    CheckpointSaved,
+    MetricsLogged,
+    Notify,
+    PathChosen,
+    ProgressUpdate,
+    TrainResult,
+)
 from finetune_runtime.engine.export import export
 from finetune_runtime.engine.losses import Losses
-from finetune_runtime.engine.metrics import History
-from finetune_runtime.engine.model import task_of
+from finetune_runtime.engine.metrics import MetricsBuffer
+from finetune_runtime.engine.model import build_task
 from finetune_runtime.engine.network import NetworkMeter
 from finetune_runtime.engine.selection.ladder import Ladder
-from finetune_runtime.engine.step import Fault, Learner
+from finetune_runtime.engine.step import Fault, StepExecutor
 from finetune_runtime.run_folder.checkpoints import Best, Checkpoint, Validation, checkpoint_name
 from finetune_runtime.run_folder.findings import Findings
 from finetune_runtime.run_folder.metrics import curve_of
@@ -40,59 +53,62 @@ REPORT_SECONDS = 0.5
 LOSS_WINDOW = 20
 
 
-class Loop:
+class Trainer:
     """Every rank runs the same loop and takes the same turns. Only the leader writes and reports."""
 
     def __init__(
         self,
-        plan: Plan,
-        group: Group,
+        config: TrainConfig,
+        group: DistContext,
         notify: Notify,
         must_stop: Callable[[], bool],
-        may_go_on: Callable[[Validation], bool] = lambda _: True,
+        should_continue: Callable[[Validation], bool] = lambda _: True,
     ) -> None:
-        self._may_go_on = may_go_on
-        self._plan, self._group, self._notify, self._must_stop = plan, group, notify, must_stop
-        self._training = plan.spec.training
+        self._should_continue = should_continue
+        self._config, self._group, self._notify, self._must_stop = config, group, notify, must_stop
+        self._training = config.spec.training
         with storage_errors():
-            rows = fetch(plan.rows_folder, plan.encoded.files, plan.model.scratch)
-            self._train_rows, self._validation_rows = Split(rows, "train"), Split(rows, "validation")
-            self._order = Order(len(self._train_rows), self._training)
-            self._total_steps = self._order.total_steps
-            self._learner = Learner(plan, task_of(plan, rows), group, self._total_steps)
-        writers = group.size if self._learner.sharded else 1
-        self._saver = Saver(plan, group.rank, writers)
+            rows = fetch(config.rows_folder, config.encoded.files, config.model.scratch)
+            self._train_rows, self._validation_rows = (
+                ArrowDataset(rows, "train"),
+                ArrowDataset(rows, "validation"),
+            )
+            self._sampler = BatchSampler(len(self._train_rows), self._training)
+            self._total_steps = self._sampler.total_steps
+            self._executor = StepExecutor(config, build_task(config, rows), group, self._total_steps)
+        writers = group.size if self._executor.sharded else 1
+        self._checkpointer = AsyncCheckpointer(config, group.rank, writers)
         self._losses = Losses(self._total_steps, group.device)
-        share, slow = math.ceil(self._training.batch_size / group.size), self._learner.task.collates_slowly
+        share, slow = math.ceil(self._training.batch_size / group.size), self._executor.task.collates_slowly
         self._loader = StepLoader(self._micro_batches, self._total_steps, share, group.device, slow)
-        self._ladder = Ladder(plan, self._learner, group, self._train_rows, notify)
+        self._ladder = Ladder(config, self._executor, group, self._train_rows, notify)
         self._execution = Execution(path="")
-        self._network = NetworkMeter(group, enabled=group.size > 1 and not self._learner.sharded)
-        self._history = History(self._losses.values, self._learner.optimizer.learning_rate)
+        self._network = NetworkMeter(group, enabled=group.size > 1 and not self._executor.sharded)
+        self._history = MetricsBuffer(self._losses.values, self._executor.optimizer.learning_rate)
 
         self._step = 0
         self._validations: list[Validation] = []
         self._best: Best | None = None
         self._findings: Findings | None = None
-        if plan.checkpoint:
-            self._resume(plan.checkpoint)
-        self._saver.reserve(self._state(self._step))
+        if config.checkpoint:
+            self._resume(config.checkpoint)
+        self._checkpointer.reserve(self._state(self._step))
         self._first_step = self._saved_step = self._step
         self._save_due = self._stopping = self._finished = False
         self._reported_at, self._reported_stage = -math.inf, Reason.PREPARING
 
-    def run(self) -> Trained | None:
+    def run(self) -> TrainResult | None:
         """Trains to the end. Returns None if it was told to stop, once that step is saved."""
-        if self._group.leads:
+        if self._group.is_main:
             self._describe()
-        self._ladder.climb(self._order, self._step)
+        self._ladder.climb(self._sampler, self._step)
         self._announce(self._ladder.execution)
         self._started_at = self._saved_at = time.monotonic()
         self._report(Reason.TRAINING)
         with closing(self._loader):
             self._train()
         self._report(Reason.STOPPING if self._stopping else Reason.VALIDATING, force=True)
-        self._saver.wait()
+        self._checkpointer.wait()
         return None if self._stopping else self._export()
 
     def _train(self) -> None:
@@ -100,7 +116,7 @@ class Loop:
             if self._validation_due() and not self._stopping:
                 self._validate()
             self._finished = not self._stopping and (
-                self._step == self._total_steps or self._out_of_patience() or self._is_cut_short()
+                self._step == self._total_steps or self._should_stop_early() or self._is_pruned()
             )
             ending = self._stopping or self._finished
             if self._save_due or (ending and self._step > self._saved_step):
@@ -110,28 +126,30 @@ class Loop:
             self._take_step()
 
     def _take_step(self) -> None:
-        learner, every = self._learner, self._plan.spec.checkpoint
+        executor, every = self._executor, self._config.spec.checkpoint
         while True:
             self._network.mark()
-            fault = learner.backward(self._loader.take(self._step), self._step)
+            fault = executor.backward(self._loader.take(self._step), self._step)
             self._network.mark()
             overdue = 0 < every.every_seconds <= time.monotonic() - self._saved_at
-            failed, self._stopping, overdue = self._group.anyone(bool(fault), self._must_stop(), overdue)
-            learner.gradients.wait()
+            failed, self._stopping, overdue = self._group.any_rank(bool(fault), self._must_stop(), overdue)
+            executor.gradients.wait()
             self._network.mark()
             if not failed:
                 break
             self._recover(fault)
-        self._losses.record(learner.update(self._step))
+        self._losses.record(executor.update(self._step))
         self._step += 1
         self._save_due = overdue or bool(every.every_steps and self._step % every.every_steps == 0)
-        self._saver.raise_if_failed()
+        self._checkpointer.raise_if_failed()
         if scaling := self._network.end_step():
             self._announce(self._execution.replace(scaling=scaling))
         self._report(Reason.TRAINING)
 
     def _micro_batches(self, step: int) -> list[Batch]:
-        return self._learner.micro_batches(self._train_rows, self._order.batch(step), self._order.epoch(step))
+        return self._executor.micro_batches(
+            self._train_rows, self._sampler.batch(step), self._sampler.epoch(step)
+        )
 
     def _recover(self, fault: Fault) -> None:
         self._loader.close()  # the micro-batches may shrink
@@ -140,18 +158,18 @@ class Loop:
 
     def _announce(self, execution: Execution) -> None:
         earlier, self._execution = self._execution, execution
-        if self._group.leads:
+        if self._group.is_main:
             if execution.summary != earlier.summary:
                 log.info("%s", execution.summary)
             if execution.caution and not earlier.caution:
                 log.warning("%s", execution.caution)
-            self._notify(Chosen(execution=execution))
+            self._notify(PathChosen(execution=execution))
 
     def _validation_due(self) -> bool:
         done = bool(self._validations) and self._validations[-1].step == self._step
         if self._step == self._total_steps:
             return not (done and self._best)
-        interval = self._training.validate_every_steps or self._order.steps_per_epoch
+        interval = self._training.validate_every_steps or self._sampler.steps_per_epoch
         return self._step > 0 and self._step % interval == 0 and not done
 
     def _validate(self) -> None:
@@ -159,24 +177,24 @@ class Loop:
         # Longest first: rows of like length need little padding, and memory runs out early or not at all.
         sizes = self._validation_rows.sizes
         scores: list[tuple[torch.Tensor, Indices]] = []
-        for batch in pieces_within(np.arange(len(sizes)), sizes, self._training.batch_size, None):
+        for batch in make_micro_batches(np.arange(len(sizes)), sizes, self._training.batch_size, None):
             self._report(Reason.VALIDATING)
             while True:
-                scored, fault = self._learner.score(self._validation_rows, batch)
-                failed, self._stopping = self._group.anyone(bool(fault), self._must_stop())
+                scored, fault = self._executor.score(self._validation_rows, batch)
+                failed, self._stopping = self._group.any_rank(bool(fault), self._must_stop())
                 if self._stopping:
                     return
                 if not failed:
                     break
                 self._recover(fault)
             scores += scored
-        task = self._learner.task
+        task = self._executor.task
         # A classifier's scores get their rows' numbers as a last column, to find its mistakes by.
-        pieces = [
+        micro_batches = [
             torch.cat([found.cpu().double(), torch.tensor(rows)[:, None]], 1) if task.labels else found.cpu()
             for found, rows in scores
         ]
-        all_scores = self._group.gather_rows(pieces).numpy()
+        all_scores = self._group.gather_rows(micro_batches).numpy()
         self._losses.known(wait=True)
         metrics = task.metrics(all_scores)
         if not math.isfinite(metrics["loss"]):
@@ -185,95 +203,99 @@ class Loop:
         earlier = [done for done in self._validations if done.step != self._step]
         self._validations = [*earlier, Validation(step=self._step, metrics=metrics)]
         if self._best is None or self._merit(metrics) > self._merit(self._best.metrics):
-            name = checkpoint_name(self._step, self._plan.attempt)
+            name = checkpoint_name(self._step, self._config.attempt)
             self._best, self._save_due = Best(step=self._step, metrics=metrics, checkpoint=name), True
-            if isinstance(task, Classifier) and self._group.leads:
+            if isinstance(task, Classifier) and self._group.is_main:
                 self._findings = findings.of_classifier(task, all_scores, self._validation_rows)
-        self._save_due |= self._step == self._total_steps or self._out_of_patience()
-        if self._group.leads:
+        self._save_due |= self._step == self._total_steps or self._should_stop_early()
+        if self._group.is_main:
             scored_as = ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
             log.info("Validation at step %d: %s", self._step, scored_as)
 
-    def _out_of_patience(self) -> bool:
+    def _should_stop_early(self) -> bool:
         patience, best = self._training.early_stopping_patience, self._best
         return bool(
             patience and best and sum(done.step > best.step for done in self._validations) >= patience
         )
 
-    def _is_cut_short(self) -> bool:
-        if not (self._plan.judged and self._validations and self._validations[-1].step == self._step):
+    def _is_pruned(self) -> bool:
+        if not (self._config.judged and self._validations and self._validations[-1].step == self._step):
             return False
-        return self._group.anyone(self._group.leads and not self._may_go_on(self._validations[-1]))[0]
+        return self._group.any_rank(self._group.is_main and not self._should_continue(self._validations[-1]))[
+            0
+        ]
 
     def _merit(self, metrics: dict[str, float]) -> tuple[float, float]:
-        chosen = self._plan.spec.best_by
+        chosen = self._config.spec.best_by
         return 0 if chosen == "loss" else metrics[chosen], -metrics["loss"]
 
     def _save(self) -> None:
         self._losses.known(wait=True)
         checkpoint = Checkpoint(
-            fingerprint=self._plan.encoded.fingerprint,
-            name=checkpoint_name(self._step, self._plan.attempt),
+            fingerprint=self._config.encoded.fingerprint,
+            name=checkpoint_name(self._step, self._config.attempt),
             step=self._step,
             time=now(),
             validations=self._validations,
             best=self._best,
             findings=self._findings,
-            loss_scaler=self._learner.optimizer.loss_scale.state(),
+            loss_scaler=self._executor.optimizer.loss_scale.state(),
         )
-        saved = Saved(checkpoint=SavedCheckpoint(step=checkpoint.step, time=checkpoint.time))
-        self._saver.start(checkpoint, self._state(checkpoint.step), lambda: self._notify(saved))
+        saved = CheckpointSaved(checkpoint=SavedCheckpoint(step=checkpoint.step, time=checkpoint.time))
+        self._checkpointer.start(checkpoint, self._state(checkpoint.step), lambda: self._notify(saved))
         self._saved_step, self._saved_at, self._save_due = self._step, time.monotonic(), False
 
     def _resume(self, checkpoint: Checkpoint) -> None:
         with storage_errors():
-            restore(self._plan.checkpoints.place / checkpoint.name, checkpoint, self._state(checkpoint.step))
+            load_checkpoint(
+                self._config.checkpoints.path / checkpoint.name, checkpoint, self._state(checkpoint.step)
+            )
         self._findings = checkpoint.findings
         self._losses.resume_at(checkpoint.step)
-        self._learner.optimizer.loss_scale.load_state(checkpoint.loss_scaler)
+        self._executor.optimizer.loss_scale.load_state(checkpoint.loss_scaler)
         self._step, self._validations, self._best = checkpoint.step, checkpoint.validations, checkpoint.best
 
-    def _state(self, step: int) -> Parts:
+    def _state(self, step: int) -> StateDicts:
         """After the last step the optimizer, two thirds of a checkpoint, is of no more use."""
         return {
-            "model": self._learner.weights,
-            "optimizer": self._learner.optimizer.tensors() if step < self._total_steps else {},
+            "model": self._executor.weights,
+            "optimizer": self._executor.optimizer.tensors() if step < self._total_steps else {},
             "history": {"losses": self._losses.values},
         }
 
-    def _export(self) -> Trained:
+    def _export(self) -> TrainResult:
         assert self._best, "the last step is always validated"
         early = self._step < self._total_steps
-        if self._group.leads:
-            if self._out_of_patience() and early:
+        if self._group.is_main:
+            if self._should_stop_early() and early:
                 log.info("Stopping early: no better model since step %d.", self._best.step)
-            if self._plan.exports:
+            if self._config.exports:
                 self._report(Reason.EXPORTING)
                 with storage_errors():
-                    export(self._plan, self._learner, self._best, self._findings, self._validation_rows)
-        return Trained(steps=self._step, stopped_early=early, best=self._best, execution=self._execution)
+                    export(self._config, self._executor, self._best, self._findings, self._validation_rows)
+        return TrainResult(steps=self._step, stopped_early=early, best=self._best, execution=self._execution)
 
     def _report(self, stage: Reason, force: bool = False) -> None:
         clock = time.monotonic()
         due = force or stage != self._reported_stage or clock - self._reported_at >= REPORT_SECONDS
-        if not (due and self._group.leads):
+        if not (due and self._group.is_main):
             return
         self._reported_at, self._reported_stage = clock, stage
         known = self._losses.known(wait=force)
         step, total, taken = self._step, self._total_steps, self._step - self._first_step
         if points := self._history.extend(known, self._validations, self._finished):
-            self._notify(Measured(points=points, best=self._best))
+            self._notify(MetricsLogged(points=points, best=self._best))
         progress = Progress(
             step=step,
             total_steps=total,
-            epoch=round(step / self._order.steps_per_epoch, 2),
+            epoch=round(step / self._sampler.steps_per_epoch, 2),
             loss=round(self._losses.values[:known][-LOSS_WINDOW:].mean().item(), 4) if known else None,
             curve=curve_of(self._history.points),
             seconds_left=round((clock - self._started_at) / taken * (total - step)) if taken else None,
-            micro_batch_size=self._learner.micro_batch_size if self._learner.was_split else None,
+            micro_batch_size=self._executor.micro_batch_size if self._executor.was_split else None,
             summary=f"{step}/{total}",
         )
-        self._notify(Advanced(stage=stage, progress=progress))
+        self._notify(ProgressUpdate(stage=stage, progress=progress))
 
     def _describe(self) -> None:
         log.info(
@@ -282,5 +304,5 @@ class Loop:
             self._total_steps,
             self._group.size,
             "GPU" if self._group.device.type == "cuda" else "CPU",
-            str(self._learner.dtype).removeprefix("torch."),
+            str(self._executor.dtype).removeprefix("torch."),
         )

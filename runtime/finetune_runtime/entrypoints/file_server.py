@@ -23,8 +23,8 @@ def serve_until_idle(folder: RunFolder) -> None:
 
 def routes_for(folder: RunFolder) -> dict[str, Route]:
     def list_files(request: Request) -> list[str]:
-        root = folder.place / request.name
-        return [file.address.removeprefix(f"{root}/") for file in root.files()]
+        root = folder.path / request.name
+        return [file.uri.removeprefix(f"{root}/") for file in root.files()]
 
     def upload(request: Request) -> None:
         """In parts, so that a dropped connection costs only one."""
@@ -33,17 +33,17 @@ def routes_for(folder: RunFolder) -> dict[str, Route]:
             file.seek(start)
             file.write(request.read())
         if staged.stat().st_size == int(request.query["size"]):
-            (folder.place / UPLOADS_FOLDER / request.name).upload(staged)
+            (folder.path / UPLOADS_FOLDER / request.name).upload(staged)
             staged.unlink()
 
     def read_log(request: Request) -> bytes:
-        with folder.log.on_disk() as path, path.open("rb") as file:
+        with folder.log.as_local_file() as path, path.open("rb") as file:
             file.seek(int(request.query["start"]))
             return file.read()
 
     return {
         "/list": list_files,
-        "/get": lambda request: folder.place / request.name,
+        "/get": lambda request: folder.path / request.name,
         "/upload": upload,
         "/log": read_log,
         "/report": lambda _: build_report(folder),

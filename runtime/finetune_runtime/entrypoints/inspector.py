@@ -6,61 +6,61 @@ run folder to the command line.
 
 import sys
 
-from finetune_api.protocol import Outcome, Report
+from finetune_api.protocol import Outcome, ProgressReport
 from finetune_api.reasons import BAD_INPUT, JobError, Reason
 from finetune_runtime.driver.retry_policy import recorded_report
 from finetune_runtime.driver.script.source import fetch_code
 from finetune_runtime.entrypoints.file_server import serve_until_idle
-from finetune_runtime.entrypoints.pod_context import SCRATCH, Assigned
-from finetune_runtime.entrypoints.progress_reporter import Reporter
+from finetune_runtime.entrypoints.pod_context import SCRATCH, PodContext
+from finetune_runtime.entrypoints.progress_reporter import ProgressReporter
 from finetune_runtime.storage.errors import require_writable
 from finetune_runtime.utils.logs import capture_libraries
 
 
-def check(assigned: Assigned) -> Report:
-    run, custom = assigned.run, assigned.spec.custom
-    require_writable(run.folder.place)
+def check(pod: PodContext) -> ProgressReport:
+    run, custom = pod.run, pod.spec.custom
+    require_writable(run.folder.path)
     if custom and custom.source:
-        fetch_code(custom, assigned.locate, SCRATCH / "code")
-    elif not custom and run.folder.owner() is None:  # otherwise the run has its rows already
+        fetch_code(custom, pod.locate, SCRATCH / "code")
+    elif not custom and run.folder.dataset_manifest() is None:  # otherwise the run has its rows already
         from finetune_runtime.driver.setup import check_inputs, require_resumable
         from finetune_runtime.prepare.inputs import Inputs
 
         capture_libraries()
-        inputs = Inputs(assigned.spec.built_in(), assigned.locate, SCRATCH)
+        inputs = Inputs(pod.spec.built_in(), pod.locate, SCRATCH)
         if run.resume_from:
             require_resumable(inputs, run.resume_from)
         else:
             check_inputs(inputs, run.folder)
-    return Report()
+    return ProgressReport()
 
 
-def result(assigned: Assigned) -> Report:
-    folder = assigned.run.folder
-    report = recorded_report(folder, assigned.spec.limits.retries)
+def result(pod: PodContext) -> ProgressReport:
+    folder = pod.run.folder
+    report = recorded_report(folder, pod.spec.limits.retries)
     if report.outcome:
         return report
     # These two end a job without leaving a record.
-    require_writable(folder.place)
-    assigned.require_own_folder()
+    require_writable(folder.path)
+    pod.require_own_folder()
     message = "The Ray job ended, but the run folder holds no result. Continue with spec.resumeFrom."
     return report.replace(outcome=Outcome(reason=Reason.RAYJOB_FAILED, message=message))
 
 
 def main() -> None:
-    assignment = Assigned.read()
+    job_config = PodContext.read()
     if sys.argv[1] == "files":
-        serve_until_idle(assignment.run.folder)
+        serve_until_idle(job_config.run.folder)
         return
     try:
-        report = {"check": check, "result": result}[sys.argv[1]](assignment)
+        report = {"check": check, "result": result}[sys.argv[1]](job_config)
     except JobError as error:
         if error.reason not in BAD_INPUT:
             raise
-        report = Report(outcome=Outcome(reason=error.reason, message=error.message))
+        report = ProgressReport(outcome=Outcome(reason=error.reason, message=error.message))
     if report.outcome:
         # Exit code 0 after a check means that it found nothing.
-        delivered = Reporter(assignment).deliver(report, tries=10)
+        delivered = ProgressReporter(job_config).send(report, tries=10)
         sys.exit(0 if delivered and sys.argv[1] == "result" else 1)
 
 

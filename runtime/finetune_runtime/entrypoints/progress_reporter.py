@@ -8,7 +8,7 @@ from pathlib import Path
 import requests
 
 from finetune_api.locations import as_locations
-from finetune_api.protocol import REPORT_TOKEN_FILE, Assignment, Report
+from finetune_api.protocol import REPORT_TOKEN_FILE, JobConfig, ProgressReport
 from finetune_runtime.utils.threads import in_background
 
 log = logging.getLogger(__name__)
@@ -16,19 +16,19 @@ log = logging.getLogger(__name__)
 TIMEOUT_SECONDS = 2
 
 
-class Reporter:
-    def __init__(self, assignment: Assignment) -> None:
-        self._assignment = assignment
-        self._latest: Report | None = None
+class ProgressReporter:
+    def __init__(self, job_config: JobConfig) -> None:
+        self._job_config = job_config
+        self._latest: ProgressReport | None = None
         self._offered = threading.Event()
         self._failing = False
         in_background(self._keep_posting)
 
-    def offer(self, report: Report) -> None:
+    def update(self, report: ProgressReport) -> None:
         self._latest = report
         self._offered.set()
 
-    def deliver(self, report: Report, tries: int) -> bool:
+    def send(self, report: ProgressReport, tries: int) -> bool:
         self._latest = report
         for remaining in reversed(range(tries)):
             if self._post(report):
@@ -41,15 +41,15 @@ class Reporter:
         self._offered.wait()
         while self._latest:
             self._post(self._latest)
-            time.sleep(self._assignment.report_seconds)
+            time.sleep(self._job_config.report_seconds)
 
-    def _post(self, report: Report) -> bool:
+    def _post(self, report: ProgressReport) -> bool:
         try:
             with requests.Session() as session:
                 session.trust_env = False  # a proxy meant for the Hub must not see the token
                 token = Path(REPORT_TOKEN_FILE).read_text()  # the kubelet renews it
                 session.post(
-                    self._assignment.report_url,
+                    self._job_config.report_url,
                     data=as_locations(report.model_dump_json(exclude_none=True)).encode(),
                     headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
                     timeout=TIMEOUT_SECONDS,

@@ -6,11 +6,11 @@ import os
 
 import ray
 
-from finetune_runtime.driver.attempt import Work
-from finetune_runtime.driver.single import Means
-from finetune_runtime.driver.sweep import work_for
-from finetune_runtime.entrypoints.pod import take_turn
-from finetune_runtime.entrypoints.pod_context import SCRATCH, Assigned
+from finetune_runtime.driver.attempt import Runner
+from finetune_runtime.driver.single import BuiltInJob
+from finetune_runtime.driver.sweep import runner_for
+from finetune_runtime.entrypoints.pod import run_in_pod
+from finetune_runtime.entrypoints.pod_context import SCRATCH, PodContext
 from finetune_runtime.prepare.inputs import Inputs
 from finetune_runtime.utils.logs import capture_libraries
 from finetune_runtime.workers.worker import Hardware
@@ -18,18 +18,18 @@ from finetune_runtime.workers.worker import Hardware
 
 def main() -> None:
     capture_libraries(logging.StreamHandler())
-    assigned = Assigned.read()
+    pod = PodContext.read()
     ray.init(address="auto", log_to_driver=False, logging_level=logging.ERROR)
-    with assigned.run.notice.holding():
-        os._exit(take_turn(assigned, lambda: _work(assigned)))  # threads may wait on workers that are gone
+    with pod.run.stop_signal.delaying_termination():
+        os._exit(run_in_pod(pod, lambda: _runner(pod)))  # threads may wait on workers that are gone
 
 
-def _work(assigned: Assigned) -> Work:
-    compute = assigned.spec.compute
+def _runner(pod: PodContext) -> Runner:
+    compute = pod.spec.compute
     threads = math.ceil(compute.cores / max(1, compute.gpus))
     hardware = Hardware(compute.processes, compute.gpus > 0, threads, ray.util.get_node_ip_address())
-    inputs = Inputs(assigned.spec.built_in(), assigned.locate, SCRATCH)
-    return work_for(Means(inputs, hardware, spread=compute.workers > 1))
+    inputs = Inputs(pod.spec.built_in(), pod.locate, SCRATCH)
+    return runner_for(BuiltInJob(inputs, hardware, distributed=compute.workers > 1))
 
 
 if __name__ == "__main__":

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from finetune_api.locations import is_address
 from finetune_api.reasons import JobError, Reason
-from finetune_runtime.storage import Place
+from finetune_runtime.storage import StoragePath
 from finetune_runtime.storage.copies import checksum, fetch
 from finetune_runtime.storage.errors import reading
 
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")  # the first kind that is there
-_DESCRIPTIONS = (".json", ".txt", ".model", ".spm", ".codes", ".tiktoken", ".jinja", ".py")
+_CONFIG_SUFFIXES = (".json", ".txt", ".model", ".spm", ".codes", ".tiktoken", ".jinja", ".py")
 
 
 @dataclass(frozen=True)
@@ -19,9 +19,9 @@ class ModelFiles:
     field: str
     name: str
     scratch: Path
-    folder: Place | None = None
+    folder: StoragePath | None = None
     """None for a name on the Hub."""
-    descriptions: tuple[str, ...] = ()
+    config_files: tuple[str, ...] = ()
     weights: tuple[str, ...] = ()
     checksum: str | None = None
 
@@ -29,16 +29,20 @@ class ModelFiles:
         """What to give `from_pretrained`."""
         if self.folder is None:
             return self.name
-        return fetch(self.folder, self.descriptions + (self.weights if with_weights else ()), self.scratch)
+        return fetch(self.folder, self.config_files + (self.weights if with_weights else ()), self.scratch)
 
     def unusable(self, problem: str) -> JobError:
         return JobError(Reason.BAD_MODEL, f"{self.field}: {self.folder or self.name} {problem}")
 
 
-def find_model(field: str, name: str, folder: Place, scratch: Path, needs_weights: bool) -> ModelFiles:
+def find_model(field: str, name: str, folder: StoragePath, scratch: Path, needs_weights: bool) -> ModelFiles:
     """`folder` is where the name leads if it is not one on the Hub."""
     with reading(field, Reason.BAD_MODEL):
-        names = [entry.name for entry in folder.entries()] if not folder.path or folder.path.is_dir() else []
+        names = (
+            [entry.name for entry in folder.iterdir()]
+            if not folder.local_path or folder.local_path.is_dir()
+            else []
+        )
         if not names:
             if is_address(name) or name.startswith((".", "/", "~")):
                 raise JobError(
@@ -50,8 +54,8 @@ def find_model(field: str, name: str, folder: Place, scratch: Path, needs_weight
         if needs_weights and not weights:
             problem = f"{folder} holds no weights. Give a folder written by save_pretrained."
             raise JobError(Reason.BAD_MODEL, f"{field}: {problem}")
-        descriptions = tuple(file for file in names if file.endswith(_DESCRIPTIONS))
+        config_files = tuple(file for file in names if file.endswith(_CONFIG_SUFFIXES))
         files = {
-            file: tag for each in descriptions + weights for file, tag in (folder / each).files().items()
+            file: tag for each in config_files + weights for file, tag in (folder / each).files().items()
         }
-        return ModelFiles(field, name, scratch, folder, descriptions, weights, checksum(files, folder))
+        return ModelFiles(field, name, scratch, folder, config_files, weights, checksum(files, folder))

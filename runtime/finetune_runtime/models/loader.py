@@ -22,12 +22,12 @@ _REFUSALS = (400, 401, 403, 404)
 @dataclass(frozen=True)
 class Loaded:
     model: Any
-    new: set[str]
+    missing_keys: set[str]
     """The parameters that no file had."""
 
 
 @dataclass(frozen=True)
-class ModelSource:
+class ModelLoader:
     files: ModelFiles
     revision: str | None
     trust_remote_code: bool

@@ -23,7 +23,7 @@ def add_adapters(loaded: Loaded, lora: Lora, peft_type: str | None, trains_head:
     whole = {
         name.rpartition(".")[0]
         for name, parameter in model.named_parameters()
-        if name in loaded.new or (trains_head and parameter not in body)
+        if name in loaded.missing_keys or (trains_head and parameter not in body)
     }
     config = peft.LoraConfig(
         r=lora.rank,
@@ -51,7 +51,7 @@ def pretrained_layers(loaded: Loaded, *kinds: type[nn.Module]) -> dict[str, nn.M
     return {
         name: layer
         for name, layer in loaded.model.named_modules()
-        if isinstance(layer, kinds) and layer in body and f"{name}.weight" not in loaded.new
+        if isinstance(layer, kinds) and layer in body and f"{name}.weight" not in loaded.missing_keys
     }
 
 

@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from finetune_api.reasons import Reason
 from finetune_api.spec import Data
-from finetune_runtime.data.columns import WHERE, Row, bad_data
-from finetune_runtime.data.labels import LabelTally
+from finetune_runtime.data.columns import ORIGIN, Row, bad_data
+from finetune_runtime.data.labels import LabelCounter
 from finetune_runtime.data.shards import write_shards
 from finetune_runtime.data.sources import Source
-from finetune_runtime.data.tables import Omissions
+from finetune_runtime.data.tables import SkipStats
 from finetune_runtime.storage.errors import reading
 from finetune_runtime.tasks import Task
 
@@ -24,30 +24,30 @@ BATCH_ROWS = 4096
 SHARD_BYTES = 4 * 2**20
 
 _IMAGE_BATCH_BYTES = 2**22
-_NOT_INPUT = (WHERE, "label")
+_NOT_INPUT = (ORIGIN, "label")
 
 
 @dataclass
-class Spool:
+class RawSplit:
     source: str
     shards: list[Path] = field(default_factory=list)
-    labels: LabelTally = field(default_factory=LabelTally)
-    omissions: Omissions = field(default_factory=Omissions)
+    labels: LabelCounter = field(default_factory=LabelCounter)
+    skips: SkipStats = field(default_factory=SkipStats)
     digests: "array[int]" = field(default_factory=lambda: array("Q"))
     """Of each row's input."""
 
 
-def spool(task: type[Task], source: Source, data: Data, folder: Path) -> Spool:
-    result = Spool(source.place.address)
+def ingest(task: type[Task], source: Source, data: Data, folder: Path) -> RawSplit:
+    result = RawSplit(source.path.uri)
     with reading(source.field, Reason.BAD_DATA):
-        batches = _batches(task.read(source, data, result.omissions), result)
+        batches = _batches(task.read(source, data, result.skips), result)
         result.shards = write_shards(folder, source.split, batches, SHARD_BYTES)
     if not result.shards:
         raise bad_data(result.source, "there are no rows.")
     return result
 
 
-def _batches(rows: Iterator[Row], notes: Spool) -> Iterator[pa.RecordBatch]:
+def _batches(rows: Iterator[Row], notes: RawSplit) -> Iterator[pa.RecordBatch]:
     """Where a batch ends depends on the values alone, so that any format of them gives the same blocks."""
     batch: list[Row] = []
     size = 0
@@ -55,10 +55,10 @@ def _batches(rows: Iterator[Row], notes: Spool) -> Iterator[pa.RecordBatch]:
         try:
             content = b"\0".join(_as_bytes(row[name]) for name in sorted(row) if name not in _NOT_INPUT)
             if "label" in row:
-                row["label"] = notes.labels.add(_as_bytes(row["label"]).decode(), row[WHERE])
+                row["label"] = notes.labels.add(_as_bytes(row["label"]).decode(), row[ORIGIN])
         except UnicodeEncodeError as error:
             near = error.object[max(0, error.start - 30) : error.end + 30]
-            raise bad_data(row[WHERE], f"half of a surrogate pair in {near!a}. Remove it.") from None
+            raise bad_data(row[ORIGIN], f"half of a surrogate pair in {near!a}. Remove it.") from None
         notes.digests.frombytes(hashlib.blake2b(content, digest_size=8).digest())
         batch.append(row)
         size += len(content)

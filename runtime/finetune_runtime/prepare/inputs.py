@@ -9,15 +9,15 @@ from pathlib import Path
 from finetune_api.spec import BuiltInSpec
 from finetune_runtime.data.images import holds_images, read_images
 from finetune_runtime.data.sources import Source
-from finetune_runtime.data.tables import Omissions
+from finetune_runtime.data.tables import SkipStats
 from finetune_runtime.models.files import ModelFiles, find_model
-from finetune_runtime.storage import Place
+from finetune_runtime.storage import StoragePath
 
 
 @dataclass(frozen=True)
 class Inputs:
     spec: BuiltInSpec
-    locate: Callable[[str], Place]
+    locate: Callable[[str], StoragePath]
     scratch: Path
     """For copies and unfinished work. Whoever made it removes it."""
 
@@ -53,6 +53,6 @@ class Inputs:
         if self.spec.task != "image-classification" or holds_images(source):
             return source.checksum
         digest = hashlib.sha256(source.checksum.encode())
-        for row in read_images(source, self.spec.data, Omissions()):  # a table may only name its images
+        for row in read_images(source, self.spec.data, SkipStats()):  # a table may only name its images
             digest.update(row["image"])
         return digest.hexdigest()

@@ -6,7 +6,7 @@ import torch
 import transformers
 
 from finetune_api.reasons import JobError, Reason
-from finetune_runtime.models.loader import ModelSource
+from finetune_runtime.models.loader import ModelLoader
 from finetune_runtime.models.lora import targets_of
 from finetune_runtime.prepare.inputs import Inputs
 from finetune_runtime.tasks import TASKS, Task
@@ -14,12 +14,12 @@ from finetune_runtime.tasks import TASKS, Task
 _NO_LIMIT = 10**9
 
 
-def pinned_model(inputs: Inputs, revision: str | None) -> ModelSource:
+def pinned_model(inputs: Inputs, revision: str | None) -> ModelLoader:
     model = inputs.spec.model
-    return ModelSource(inputs.model, revision or model.revision, model.trust_remote_code).pinned()
+    return ModelLoader(inputs.model, revision or model.revision, model.trust_remote_code).pinned()
 
 
-def task_for(inputs: Inputs, model: ModelSource, labels: list[str]) -> Task:
+def task_for(inputs: Inputs, model: ModelLoader, labels: list[str]) -> Task:
     spec, config = inputs.spec, model.config()
     kind = TASKS[spec.task]
     if not kind.supports(config):
@@ -29,7 +29,7 @@ def task_for(inputs: Inputs, model: ModelSource, labels: list[str]) -> Task:
     if getattr(config, "quantization_config", None):
         remedy = "Name the model that it was made from; spec.model.lora.quantize holds that in 4 bits."
         raise model.files.unusable(f"is quantized, and cannot be trained. {remedy}")
-    other = inputs.tokenizer and ModelSource(inputs.tokenizer, None, model.trust_remote_code)
+    other = inputs.tokenizer and ModelLoader(inputs.tokenizer, None, model.trust_remote_code)
     processor = kind.load_processor(other or model)
     if kind.default_max_length is None:
         return kind(spec, processor, _NO_LIMIT, labels)
@@ -50,7 +50,7 @@ def task_for(inputs: Inputs, model: ModelSource, labels: list[str]) -> Task:
     return kind(spec, processor, max_length, labels)
 
 
-def require_trainable(task: Task, source: ModelSource) -> None:
+def require_trainable(task: Task, loader: ModelLoader) -> None:
     """In a sweep, with each trial's settings."""
     specs = [trial for _, trial in task.spec.trials()] or [task.spec]
     loras = {str(lora.target_modules): lora for spec in specs if (lora := spec.model.lora)}.values()
@@ -58,8 +58,8 @@ def require_trainable(task: Task, source: ModelSource) -> None:
     if not (checkpointing or any(lora.target_modules for lora in loras)):
         return
     with torch.device("meta"):
-        outline = source.random_weights(getattr(transformers, task.auto_class))
-    outline.new.clear()
+        outline = loader.random_weights(getattr(transformers, task.auto_class))
+    outline.missing_keys.clear()
     for lora in loras:
         targets_of(outline, lora)
     if checkpointing and not outline.model.supports_gradient_checkpointing:

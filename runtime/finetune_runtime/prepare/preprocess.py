@@ -10,23 +10,23 @@ from typing import Any
 import pyarrow as pa
 
 from finetune_api.reasons import JobError, Reason
-from finetune_runtime.data.labels import Classes
+from finetune_runtime.data.labels import LabelEncoder
 from finetune_runtime.data.shards import read_batches
 from finetune_runtime.tasks import Task
 
 log = logging.getLogger(__name__)
 
-SHARDS_WORTH_SPREADING = 12  # fewer are encoded before Ray Data's workers have loaded the tokenizer
+SHARDS_WORTH_DISTRIBUTING = 12  # fewer are encoded before Ray Data's workers have loaded the tokenizer
 
 
 @dataclass(frozen=True)
-class Encoder:
+class Preprocessor:
     task: Task
-    classes: Classes | None
+    classes: LabelEncoder | None
 
-    def encode_all(self, shards: list[Path], spread: bool) -> Iterator[pa.RecordBatch]:
-        if spread and len(shards) >= SHARDS_WORTH_SPREADING:
-            return self._spread(shards)
+    def preprocess_all(self, shards: list[Path], distributed: bool) -> Iterator[pa.RecordBatch]:
+        if distributed and len(shards) >= SHARDS_WORTH_DISTRIBUTING:
+            return self._on_ray_data(shards)
         return (self._encode(rows) for shard in shards for rows in read_batches(shard))
 
     def _encode(self, rows: pa.RecordBatch) -> pa.RecordBatch:
@@ -36,7 +36,7 @@ class Encoder:
             columns["label"] = [self.classes.numbers[label] for label in rows["label"].to_pylist()]
         return pa.record_batch(columns)
 
-    def _spread(self, shards: list[Path]) -> Iterator[pa.RecordBatch]:
+    def _on_ray_data(self, shards: list[Path]) -> Iterator[pa.RecordBatch]:
         import ray.data
 
         context = ray.data.DataContext.get_current()

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from finetune_api.base import now
-from finetune_api.protocol import Report
+from finetune_api.protocol import ProgressReport
 from finetune_api.reasons import RETRYABLE, Reason
 from finetune_api.status import ATTEMPTS_SHOWN, Attempt, Execution, Progress, SavedCheckpoint, Trials
 from finetune_runtime.run_folder.records import Record, read_record, write_record
-from finetune_runtime.storage import Place
+from finetune_runtime.storage import StoragePath
 
 
 class AttemptRecord(Record):
@@ -39,30 +39,30 @@ class AttemptRecord(Record):
 
 @dataclass(frozen=True)
 class Attempts:
-    place: Place
+    path: StoragePath
 
     def records(self) -> list[AttemptRecord]:
         """Oldest first. Each attempt writes two files in turn, so a kill tears at most one of them."""
-        written = filter(None, (read_record(entry, AttemptRecord) for entry in self.place.entries()))
+        written = filter(None, (read_record(entry, AttemptRecord) for entry in self.path.iterdir()))
         last = {record.attempt.number: record for record in sorted(written, key=lambda r: r.heard_at)}
         return [last[number] for number in sorted(last)]
 
     def last_number(self) -> int:
-        numbers = (entry.name.partition("-")[0] for entry in self.place.entries())
+        numbers = (entry.name.partition("-")[0] for entry in self.path.iterdir())
         return max((int(number) for number in numbers if number.isdecimal()), default=0)
 
     def next_attempt(self) -> Attempt:
         number = self.last_number() + 1
         return Attempt(number=number, host=socket.gethostname(), start_time=now(), reason=Reason.PREPARING)
 
-    def write(self, record: AttemptRecord, turn: int) -> None:
-        write_record(self.place / f"{record.attempt.number:03d}-{'ab'[turn % 2]}.json", record)
+    def write(self, record: AttemptRecord, slot: int) -> None:
+        write_record(self.path / f"{record.attempt.number:03d}-{'ab'[slot % 2]}.json", record)
 
 
-def report_of(earlier: list[AttemptRecord], current: AttemptRecord) -> Report:
+def progress_report_of(earlier: list[AttemptRecord], current: AttemptRecord) -> ProgressReport:
     records = [*earlier, current]
     attempts = [*(record.closed() for record in earlier), current.attempt]
-    return Report(
+    return ProgressReport(
         attempts=attempts[-ATTEMPTS_SHOWN:],
         stops=sum(attempt.reason == Reason.STOPPED for attempt in attempts),
         retries=sum(attempt.reason in RETRYABLE for attempt in attempts[:-1]),

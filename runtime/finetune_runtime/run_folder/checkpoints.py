@@ -5,16 +5,22 @@ import re
 from dataclasses import dataclass
 from datetime import datetime
 
-from finetune_api.base import Json, Model
+from finetune_api.base import ApiModel, Json
 from finetune_runtime.run_folder.findings import Findings
-from finetune_runtime.run_folder.manifest import MANIFEST_FILE, Manifest, copy_sealed, discard, find_damage
+from finetune_runtime.run_folder.manifest import (
+    MANIFEST_FILE,
+    Manifest,
+    copy_committed,
+    delete_committed,
+    find_corruption,
+)
 from finetune_runtime.run_folder.records import read_record
-from finetune_runtime.storage import Place
+from finetune_runtime.storage import StoragePath
 
 log = logging.getLogger(__name__)
 
 
-class Validation(Model):
+class Validation(ApiModel):
     step: int
     metrics: dict[str, float]
 
@@ -42,7 +48,7 @@ def checkpoint_name(step: int, attempt: int) -> str:
 
 @dataclass(frozen=True)
 class Checkpoints:
-    place: Place
+    path: StoragePath
     fingerprint: str
 
     def latest(self) -> Checkpoint | None:
@@ -61,14 +67,14 @@ class Checkpoints:
         elif checkpoint.fingerprint != self.fingerprint:
             damage = "it belongs to another run"
         else:
-            damage = find_damage(self.place / name, checkpoint)
+            damage = find_corruption(self.path / name, checkpoint)
         if damage:
             log.warning("Passing over checkpoint %s: %s.", name, damage)
             return None
         return checkpoint
 
     def read(self, name: str) -> Checkpoint | None:
-        return read_record(self.place / name / MANIFEST_FILE, Checkpoint)
+        return read_record(self.path / name / MANIFEST_FILE, Checkpoint)
 
     def prune(self, newest: Checkpoint, keep: int) -> None:
         """Keeps the best one and `keep` steps up to `newest`, judged by name and never by file time."""
@@ -79,22 +85,22 @@ class Checkpoints:
             if checkpoint and checkpoint.step not in kept_steps and len(kept_steps) < keep:
                 kept_steps.add(checkpoint.step)
             elif not (newest.best and newest.best.checkpoint == name):
-                discard(self.place / name)
+                delete_committed(self.path / name)
 
-    def adopt(self, source: "Checkpoints") -> bool:
+    def copy_from(self, source: "Checkpoints") -> bool:
         """Copies in the other's latest checkpoint and its best. False if it has none."""
         if not (latest := source.latest()):
             return False
         best = latest.best and source.read(latest.best.checkpoint)
         for copied in [best, latest] if best and best.name != latest.name else [latest]:
-            copy_sealed(source.place / copied.name, self.place / copied.name, copied)
+            copy_committed(source.path / copied.name, self.path / copied.name, copied)
         return True
 
     def clear(self) -> None:
         for name in self._newest_first():
-            discard(self.place / name)
+            delete_committed(self.path / name)
 
     def _newest_first(self) -> list[str]:
-        matches = (re.fullmatch(r"step-(\d+)-attempt-(\d+)", entry.name) for entry in self.place.entries())
+        matches = (re.fullmatch(r"step-(\d+)-attempt-(\d+)", entry.name) for entry in self.path.iterdir())
         found = [(int(match[1]), int(match[2]), match[0]) for match in matches if match]
         return [name for _, _, name in sorted(found, reverse=True)]

@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from finetune_api.base import Json, Model
-from finetune_runtime.run_folder.manifest import Manifest, seal, write_files
-from finetune_runtime.storage import Place
+from finetune_api.base import ApiModel, Json
+from finetune_runtime.run_folder.manifest import Manifest, commit, write_files
+from finetune_runtime.storage import StoragePath
 from finetune_runtime.storage.copies import files_below
 
 PROCESSOR_FOLDER = "processor"
 """The tokenizer or image processor, as the rows were encoded with it."""
 
 
-class RowCounts(Model):
+class RowCounts(ApiModel):
     train: int
     validation: int
 
@@ -21,7 +21,7 @@ class RowCounts(Model):
         return self.train + self.validation
 
 
-class Lengths(Model):
+class Lengths(ApiModel):
     """Of the training rows, in tokens, before any is cut."""
 
     median: int
@@ -30,7 +30,7 @@ class Lengths(Model):
     total: int
 
 
-class Dataset(Model):
+class DatasetStats(ApiModel):
     rows: RowCounts
     truncated: RowCounts
     skipped: RowCounts
@@ -58,21 +58,21 @@ class Dataset(Model):
         return [f"{what}: {count:,}{more}." for what, count, more in found if count]
 
 
-class Encoded(Manifest):
+class DatasetManifest(Manifest):
     recipe: Json
     sources: dict[str, str]
     """A checksum of what each field of the spec pointed at."""
-    dataset: Dataset
+    dataset: DatasetStats
 
 
 @dataclass(frozen=True)
-class Prepared:
+class StagedDataset:
     """Encoded rows that are in a scratch folder so far."""
 
-    manifest: Encoded
+    manifest: DatasetManifest
     folder: Path
 
-    def store(self, target: Place) -> Encoded:
+    def store(self, target: StoragePath) -> DatasetManifest:
         manifest = self.manifest.replace(files=write_files(target, files_below(self.folder).items()))
-        seal(target, manifest)
+        commit(target, manifest)
         return manifest

@@ -2,14 +2,14 @@
 
 from typing import Literal, Self
 
-from finetune_api.base import Model
+from finetune_api.base import ApiModel
 from finetune_runtime.run_folder.records import Record
 
 PLAIN, UNPADDED, GRAPHS, COMPILED = "plain", "unpadded", "graphs", "compiled"
 RUNGS = (UNPADDED, GRAPHS, COMPILED)
 
 
-class Verdict(Model):
+class PathCheck(ApiModel):
     outcome: Literal["passed", "useless", "failed"]
     """A rung that is right, but slower or too large, is useless. The rungs above it may still pass."""
     reason: str | None = None
@@ -17,10 +17,10 @@ class Verdict(Model):
     """Of the passes that were timed."""
 
 
-class Verdicts(Record):
+class ExecutionRecord(Record):
     setting: str = ""
     """The devices, versions and precision that they hold for."""
-    rungs: dict[str, Verdict] = {}
+    rungs: dict[str, PathCheck] = {}
     plain_seconds: float | None = None
     micro_batch_size: int | None = None
     """Set once memory ran out. A resumed job that began with more would take its rungs for too large."""
@@ -33,9 +33,9 @@ class Verdicts(Record):
     crashed_from: int | None = None
     """The step that the last attempt began at, if it crashed while `path` trained."""
 
-    def with_verdict(self, rung: str, verdict: Verdict) -> Self:
-        return self.replace(rungs=self.rungs | {rung: verdict}, trying=None, crashed_from=None)
+    def with_check(self, rung: str, check: PathCheck) -> Self:
+        return self.replace(rungs=self.rungs | {rung: check}, trying=None, crashed_from=None)
 
     def with_failure(self, rung: str, cause: str) -> Self:
         reason = f"The {rung} path failed: {cause.rstrip('.')}."
-        return self.with_verdict(rung, Verdict(outcome="failed", reason=reason))
+        return self.with_check(rung, PathCheck(outcome="failed", reason=reason))

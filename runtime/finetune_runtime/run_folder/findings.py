@@ -1,10 +1,10 @@
 """findings.json: what the best model gets right and wrong, beyond its metrics."""
 
-from finetune_api.base import Model
+from finetune_api.base import ApiModel
 from finetune_runtime.run_folder.records import Record
 
 
-class ClassScore(Model):
+class ClassScore(ApiModel):
     label: str
     rows: int
     precision: float
@@ -12,13 +12,13 @@ class ClassScore(Model):
     f1: float
 
 
-class Confusion(Model):
+class Confusion(ApiModel):
     label: str
     predicted: str
     rows: int
 
 
-class Mistake(Model):
+class Mistake(ApiModel):
     label: str
     predicted: str
     loss: float
@@ -28,7 +28,7 @@ class Mistake(Model):
     """A small JPEG, in base64."""
 
 
-class Sample(Model):
+class Sample(ApiModel):
     prompt: str
     generated: str
     expected: str

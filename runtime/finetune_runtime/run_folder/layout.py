@@ -11,12 +11,12 @@ from finetune_api.spec import BuiltInSpec
 from finetune_api.status import Execution
 from finetune_runtime.run_folder.attempts import Attempts
 from finetune_runtime.run_folder.checkpoints import Checkpoints
-from finetune_runtime.run_folder.dataset import Encoded, RowCounts
-from finetune_runtime.run_folder.manifest import MANIFEST_FILE, Manifest, copy_sealed, find_damage
+from finetune_runtime.run_folder.dataset import DatasetManifest, RowCounts
+from finetune_runtime.run_folder.manifest import MANIFEST_FILE, Manifest, copy_committed, find_corruption
 from finetune_runtime.run_folder.metrics import read_history, write_history
 from finetune_runtime.run_folder.records import Record, read_record, write_record
 from finetune_runtime.run_folder.trials import Trial, Trials
-from finetune_runtime.storage import Place
+from finetune_runtime.storage import StoragePath
 
 ADAPTER_FOLDER = "adapter"
 
@@ -47,67 +47,67 @@ class Result(Record):
 
 @dataclass(frozen=True)
 class RunFolder:
-    place: Place
+    path: StoragePath
 
     @property
-    def model(self) -> Place:
-        return self.place / MODEL_FOLDER
+    def model(self) -> StoragePath:
+        return self.path / MODEL_FOLDER
 
     @property
-    def log(self) -> Place:
-        return self.place / LOG_FILE
+    def log(self) -> StoragePath:
+        return self.path / LOG_FILE
 
     @property
-    def findings(self) -> Place:
-        return self.place / "findings.json"
+    def findings(self) -> StoragePath:
+        return self.path / "findings.json"
 
     @property
-    def script(self) -> Place:
+    def script(self) -> StoragePath:
         """Says which script the folder belongs to."""
-        return self.place / "script.json"
+        return self.path / "script.json"
 
     @property
     def attempts(self) -> Attempts:
-        return Attempts(self.place / "attempts")
+        return Attempts(self.path / "attempts")
 
     @property
     def trials(self) -> Trials:
-        return Trials(self.place / "trials")
+        return Trials(self.path / "trials")
 
-    def history(self, trial: int | None = None) -> Place:
+    def history(self, trial: int | None = None) -> StoragePath:
         return self._of(trial) / HISTORY_FILE
 
-    def verdicts(self, trial: int | None = None) -> Place:
+    def record(self, trial: int | None = None) -> StoragePath:
         return self._of(trial) / "execution.json"
 
-    def compile_cache(self, trial: int | None = None) -> Place:
+    def compile_cache(self, trial: int | None = None) -> StoragePath:
         return self._of(trial) / "compiled.bin"
 
-    def tensorboard(self, trial: int | None = None) -> Place:
-        return self.place / (f"tensorboard/trial-{trial:03d}" if trial else "tensorboard")
+    def tensorboard(self, trial: int | None = None) -> StoragePath:
+        return self.path / (f"tensorboard/trial-{trial:03d}" if trial else "tensorboard")
 
     def checkpoints(self, fingerprint: str, trial: int | None = None) -> Checkpoints:
         return Checkpoints(self._of(trial) / "checkpoints", fingerprint)
 
-    def encoded_by(self, attempt: int) -> Place:
-        return self.place / "encoded" / f"attempt-{attempt:03d}"
+    def encoded_by(self, attempt: int) -> StoragePath:
+        return self.path / "encoded" / f"attempt-{attempt:03d}"
 
     def result(self) -> Result | None:
-        return read_record(self.place / RESULT_FILE, Result)
+        return read_record(self.path / RESULT_FILE, Result)
 
     def finish(self, result: Result) -> None:
-        write_record(self.place / RESULT_FILE, result)
+        write_record(self.path / RESULT_FILE, result)
 
-    def encoded(self) -> tuple[Place, Encoded] | None:
+    def encoded(self) -> tuple[StoragePath, DatasetManifest] | None:
         """The encoded rows, if they verify."""
-        return next((found for found in self._encodings() if not find_damage(*found)), None)
+        return next((found for found in self._encodings() if not find_corruption(*found)), None)
 
-    def owner(self) -> Encoded | None:
+    def dataset_manifest(self) -> DatasetManifest | None:
         return next((manifest for _, manifest in self._encodings()), None)
 
-    def require_same(self, spec: BuiltInSpec, sources: dict[str, str] | None = None) -> None:
+    def check_compatible(self, spec: BuiltInSpec, sources: dict[str, str] | None = None) -> None:
         """Refuses a folder that holds another run, or files of the same names that are not a run's."""
-        if owner := self.owner():
+        if owner := self.dataset_manifest():
             # Parsed again, so that fields added since the run began take their defaults.
             theirs = BuiltInSpec.model_validate(owner.recipe).recipe()
             problem = next(_differences(theirs, spec.recipe()), None)
@@ -120,7 +120,7 @@ class RunFolder:
         else:
             self._require_unused()
 
-    def require_same_script(self, fingerprint: str) -> None:
+    def check_same_script(self, fingerprint: str) -> None:
         if not (owner := read_record(self.script, Manifest)):
             self._require_unused()
         elif owner.fingerprint != fingerprint:
@@ -128,7 +128,7 @@ class RunFolder:
                 "holds the run of other code or arguments, which spec.resumeFrom can continue"
             )
 
-    def adopt(self, source: "RunFolder", attempt: int) -> None:
+    def copy_from(self, source: "RunFolder", attempt: int) -> None:
         """Copies in what is needed to continue another run, and only reads that one."""
         if not (found := source.encoded()):
             raise source.nothing_to_resume()
@@ -136,9 +136,9 @@ class RunFolder:
         kept = [record for record in source.trials.records() if record.trial.state != "failed"]
         numbers = [record.trial.number for record in kept] if manifest.recipe.get("sweep") else [None]
         if not self.encoded():
-            copy_sealed(rows, self.encoded_by(attempt), manifest)
+            copy_committed(rows, self.encoded_by(attempt), manifest)
         copied = [
-            self.checkpoints(manifest.fingerprint, trial).adopt(
+            self.checkpoints(manifest.fingerprint, trial).copy_from(
                 source.checkpoints(manifest.fingerprint, trial)
             )
             for trial in numbers
@@ -152,24 +152,24 @@ class RunFolder:
             self.trials.write(record)
 
     def nothing_to_resume(self) -> JobError:
-        problem = f"{self.place} holds no whole checkpoint. Leave it out to start anew."
+        problem = f"{self.path} holds no whole checkpoint. Leave it out to start anew."
         return JobError(Reason.INVALID_SPEC, f"spec.resumeFrom: {problem}")
 
     def _require_unused(self) -> None:
-        if taken := sorted(_TRAINING_OUTPUTS.intersection(entry.name for entry in self.place.entries())):
+        if taken := sorted(_TRAINING_OUTPUTS.intersection(entry.name for entry in self.path.iterdir())):
             raise self._conflict(f"already holds {taken[0]}, which is not this job's")
 
     def _conflict(self, problem: str) -> JobError:
-        message = f"{self.place} {problem}. Undo the change or use another folder."
+        message = f"{self.path} {problem}. Undo the change or use another folder."
         return JobError(Reason.RUN_FOLDER_CONFLICT, message)
 
-    def _of(self, trial: int | None) -> Place:
-        return self.trials.folder(trial) if trial else self.place
+    def _of(self, trial: int | None) -> StoragePath:
+        return self.trials.folder(trial) if trial else self.path
 
-    def _encodings(self) -> Iterator[tuple[Place, Encoded]]:
-        for folder in (self.place / "encoded").entries():
+    def _encodings(self) -> Iterator[tuple[StoragePath, DatasetManifest]]:
+        for folder in (self.path / "encoded").iterdir():
             if folder.name.startswith("attempt-") and (
-                manifest := read_record(folder / MANIFEST_FILE, Encoded)
+                manifest := read_record(folder / MANIFEST_FILE, DatasetManifest)
             ):
                 yield folder, manifest
 

@@ -5,16 +5,16 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from finetune_api.base import Model
+from finetune_api.base import ApiModel
 from finetune_runtime.run_folder.records import Record, write_record
-from finetune_runtime.storage import Place, place_at
+from finetune_runtime.storage import StoragePath, storage_path
 
 MANIFEST_FILE = "manifest.json"
 
 Files = Iterable[tuple[str, bytes | Path]]
 
 
-class FileEntry(Model):
+class FileEntry(ApiModel):
     size: int
     sha256: str
 
@@ -25,30 +25,30 @@ class Manifest(Record):
     files: dict[str, FileEntry] = {}
 
 
-def write_files(folder: Place, files: Files) -> dict[str, FileEntry]:
+def write_files(folder: StoragePath, files: Files) -> dict[str, FileEntry]:
     listed = {}
     for name, content in files:
         if isinstance(content, Path):
             (folder / name).upload(content)
-            listed[name] = FileEntry(size=content.stat().st_size, sha256=place_at(content).sha256())
+            listed[name] = FileEntry(size=content.stat().st_size, sha256=storage_path(content).sha256())
         else:
             (folder / name).write(content)
             listed[name] = FileEntry(size=len(content), sha256=hashlib.sha256(content).hexdigest())
     return listed
 
 
-def seal(folder: Place, manifest: Manifest) -> None:
+def commit(folder: StoragePath, manifest: Manifest) -> None:
     write_record(folder / MANIFEST_FILE, manifest)
 
 
-def copy_sealed(source: Place, target: Place, manifest: Manifest) -> None:
+def copy_committed(source: StoragePath, target: StoragePath, manifest: Manifest) -> None:
     for name in manifest.files:
-        with (source / name).on_disk() as path:
+        with (source / name).as_local_file() as path:
             (target / name).upload(path)
-    seal(target, manifest)
+    commit(target, manifest)
 
 
-def find_damage(folder: Place, manifest: Manifest) -> str | None:
+def find_corruption(folder: StoragePath, manifest: Manifest) -> str | None:
     for name, entry in manifest.files.items():
         try:
             if (folder / name).sha256() != entry.sha256:
@@ -58,7 +58,7 @@ def find_damage(folder: Place, manifest: Manifest) -> str | None:
     return None
 
 
-def discard(folder: Place) -> None:
+def delete_committed(folder: StoragePath) -> None:
     # What cannot go now, such as a file that NFS holds open, goes at the next pruning.
     with suppress(OSError):
         (folder / MANIFEST_FILE).remove()

@@ -6,12 +6,12 @@ from statistics import fmean
 
 from pydantic import ValidationError
 
-from finetune_api.base import Model
+from finetune_api.base import ApiModel
 from finetune_api.status import CURVE_POINTS
-from finetune_runtime.storage import Place
+from finetune_runtime.storage import StoragePath
 
 
-class Point(Model):
+class MetricPoint(ApiModel):
     step: int
     loss: float | None = None
     learning_rate: float | None = None
@@ -24,20 +24,20 @@ class Point(Model):
         return {name: value for name, value in named.items() if value is not None}
 
 
-def write_history(file: Place, points: list[Point]) -> None:
+def write_history(file: StoragePath, points: list[MetricPoint]) -> None:
     file.write("".join(point.model_dump_json(exclude_none=True) + "\n" for point in points).encode())
 
 
-def read_history(file: Place) -> list[Point]:
+def read_history(file: StoragePath) -> list[MetricPoint]:
     """As far as it is whole."""
     points = []
     with suppress(FileNotFoundError, ValidationError):
         for line in file.read().splitlines():
-            points.append(Point.model_validate_json(line))
+            points.append(MetricPoint.model_validate_json(line))
     return points
 
 
-def curve_of(points: list[Point]) -> list[float] | None:
+def curve_of(points: list[MetricPoint]) -> list[float] | None:
     losses = [point.loss for point in points if point.loss is not None]
     if not (count := min(CURVE_POINTS, len(losses))):
         return None

@@ -4,25 +4,25 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from finetune_api.base import Model
+from finetune_api.base import ApiModel
 from finetune_api.reasons import JobError, Reason
-from finetune_runtime.storage import Place
+from finetune_runtime.storage import StoragePath
 
 FORMAT_VERSION = 1
 
 
-class Record(Model):
+class Record(ApiModel):
     format_version: int = FORMAT_VERSION
 
 
 R = TypeVar("R", bound=Record)
 
 
-def write_record(file: Place, record: Record) -> None:
+def write_record(file: StoragePath, record: Record) -> None:
     file.write(record.model_dump_json(indent=2, exclude_none=True).encode() + b"\n")
 
 
-def read_record[R: Record](file: Place, kind: type[R]) -> R | None:
+def read_record[R: Record](file: StoragePath, kind: type[R]) -> R | None:
     """None for a file that is absent or half-written. Storage that cannot be read is an error."""
     try:
         content = file.read()

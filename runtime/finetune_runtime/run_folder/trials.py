@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from finetune_api.base import Json, Model
+from finetune_api.base import ApiModel, Json
 from finetune_runtime.run_folder.checkpoints import Validation
 from finetune_runtime.run_folder.records import Record, read_record, write_record
-from finetune_runtime.storage import Place
+from finetune_runtime.storage import StoragePath
 
 
-class Trial(Model):
+class Trial(ApiModel):
     number: int
     settings: Json
     state: Literal["unfinished", "completed", "stopped", "failed"] = "unfinished"
@@ -35,18 +35,18 @@ class TrialRecord(Record):
 
 @dataclass(frozen=True)
 class Trials:
-    place: Place
+    path: StoragePath
 
-    def folder(self, number: int) -> Place:
-        return self.place / f"{number:03d}"
+    def folder(self, number: int) -> StoragePath:
+        return self.path / f"{number:03d}"
 
     def records(self) -> list[TrialRecord]:
         """Two files are written in turn, so a kill tears at most one of them."""
         latest = []
-        for folder in self.place.entries():
+        for folder in self.path.iterdir():
             if not folder.name.isdecimal():
                 continue
-            written = filter(None, (read_record(folder / f"trial-{turn}.json", TrialRecord) for turn in "ab"))
+            written = filter(None, (read_record(folder / f"trial-{slot}.json", TrialRecord) for slot in "ab"))
             latest += sorted(written, key=lambda record: record.revision)[-1:]
         return latest
 

@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from finetune_api.locations import is_address
-from finetune_runtime.storage.local import LocalPlace
-from finetune_runtime.storage.path import Place
-from finetune_runtime.storage.remote import RemotePlace
+from finetune_runtime.storage.local import LocalPath
+from finetune_runtime.storage.path import StoragePath
+from finetune_runtime.storage.remote import RemotePath
 
-__all__ = ["Place", "place_at"]
+__all__ = ["StoragePath", "place_at"]
 
 
-def place_at(address: str | Path) -> Place:
+def storage_path(address: str | Path) -> StoragePath:
     if isinstance(address, str) and is_address(address):
-        return RemotePlace(address.rstrip("/"))
-    return LocalPlace(str(Path(address).absolute()))
+        return RemotePath(address.rstrip("/"))
+    return LocalPath(str(Path(address).absolute()))

@@ -7,27 +7,24 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from finetune_runtime.storage.path import Place
+from finetune_runtime.storage.path import StoragePath
 
 TRANSFERS = 8
 
 
-def checksum(files: Mapping[Place, str | None], root: Place) -> str:
+def checksum(files: Mapping[StoragePath, str | None], root: StoragePath) -> str:
     """Of the files' contents and their names below `root`. Nothing is read that the storage has a tag for."""
     with ThreadPoolExecutor(TRANSFERS) as threads:
         tags = threads.map(lambda file: files[file] or file.sha256(), files)
-        lines = (
-            f"{file.address.removeprefix(root.address)} {tag}\n"
-            for file, tag in zip(files, tags, strict=True)
-        )
+        lines = (f"{file.uri.removeprefix(root.uri)} {tag}\n" for file, tag in zip(files, tags, strict=True))
         return hashlib.sha256("".join(lines).encode(errors="surrogateescape")).hexdigest()
 
 
-def fetch(folder: Place, names: Iterable[str], scratch: Path) -> Path:
+def fetch(folder: StoragePath, names: Iterable[str], scratch: Path) -> Path:
     """A folder on this machine that has these files. The processes of a pod share one copy."""
-    if folder.path:
-        return folder.path
-    copy = scratch / hashlib.sha256(folder.address.encode()).hexdigest()[:16]
+    if folder.local_path:
+        return folder.local_path
+    copy = scratch / hashlib.sha256(folder.uri.encode()).hexdigest()[:16]
 
     def download(name: str) -> None:
         if not (copy / name).exists():
@@ -45,6 +42,6 @@ def files_below(folder: Path) -> dict[str, Path]:
     return {str(path.relative_to(folder)): path for path in sorted(folder.rglob("*")) if path.is_file()}
 
 
-def upload_folder(source: Path, target: Place) -> None:
+def upload_folder(source: Path, target: StoragePath) -> None:
     for name, path in files_below(source).items():
         (target / name).upload(path)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from finetune_api.reasons import JobError, Reason
-from finetune_runtime.storage.path import Place
+from finetune_runtime.storage.path import StoragePath
 
 _MISTAKES = (errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.EACCES, errno.ENAMETOOLONG, errno.ELOOP)
 _PASSING = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN)
@@ -39,7 +39,7 @@ def reading(field: str, reason: Reason) -> Iterator[None]:
         ) from error
 
 
-def require_writable(folder: Place) -> None:
+def require_writable(folder: StoragePath) -> None:
     try:
         folder.try_writing()
     except OSError as error:

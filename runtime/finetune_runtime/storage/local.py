@@ -9,31 +9,31 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from finetune_runtime.storage.path import Place
+from finetune_runtime.storage.path import StoragePath
 
 
-class LocalPlace(Place):
+class LocalPath(StoragePath):
     @property
-    def path(self) -> Path:
-        return Path(self.address)
+    def local_path(self) -> Path:
+        return Path(self.uri)
 
     def read(self) -> bytes:
-        return self.path.read_bytes()
+        return self.local_path.read_bytes()
 
     def write(self, content: bytes) -> None:
         with self._durable() as file:
             file.write(content)
 
     def download(self, target: Path) -> None:
-        shutil.copyfile(self.path, target)
+        shutil.copyfile(self.local_path, target)
 
     def upload(self, source: Path) -> None:
         with source.open("rb") as reader, self._durable() as writer:
             shutil.copyfileobj(reader, writer, 2**20)
 
-    def entries(self) -> list[Self]:
+    def iterdir(self) -> list[Self]:
         try:
-            return sorted(self / path.name for path in self.path.iterdir())
+            return sorted(self / path.name for path in self.local_path.iterdir())
         except FileNotFoundError:
             return []
 
@@ -41,29 +41,29 @@ class LocalPlace(Place):
         return {type(self)(path): None for path in sorted(self._paths())}
 
     def remove(self) -> None:
-        if self.path.is_dir():
-            shutil.rmtree(self.path)
+        if self.local_path.is_dir():
+            shutil.rmtree(self.local_path)
         else:
-            self.path.unlink(missing_ok=True)
+            self.local_path.unlink(missing_ok=True)
 
     def try_writing(self) -> None:
-        nearest = next(path for path in (self.path, *self.path.parents) if path.exists())
+        nearest = next(path for path in (self.local_path, *self.local_path.parents) if path.exists())
         tempfile.TemporaryFile(dir=nearest).close()
 
     def _paths(self) -> Iterator[str]:
-        if self.path.is_dir():
-            for folder, _, names in os.walk(self.path, onerror=_raise, followlinks=True):
+        if self.local_path.is_dir():
+            for folder, _, names in os.walk(self.local_path, onerror=_raise, followlinks=True):
                 yield from (f"{folder}/{name}" for name in names)
-        elif self.path.exists():
-            yield self.address
-        elif "*" in self.address:
-            pattern = "*".join(map(glob.escape, self.address.split("*")))
+        elif self.local_path.exists():
+            yield self.uri
+        elif "*" in self.uri:
+            pattern = "*".join(map(glob.escape, self.uri.split("*")))
             yield from filter(os.path.isfile, glob.iglob(pattern, recursive=True))  # noqa: PTH207
 
     @contextmanager
     def _durable(self) -> Iterator[BinaryIO]:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self.path.open("wb") as file:
+        self.local_path.parent.mkdir(parents=True, exist_ok=True)
+        with self.local_path.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

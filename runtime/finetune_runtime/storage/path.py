@@ -11,27 +11,27 @@ from typing import Self
 
 
 @dataclass(frozen=True, order=True)
-class Place(ABC):
+class StoragePath(ABC):
     """A file or a folder, which need not exist. Every failure is an OSError, and none passes for absence."""
 
-    address: str
+    uri: str
 
     def __str__(self) -> str:
-        return self.address
+        return self.uri
 
     def __truediv__(self, name: str) -> Self:
-        return type(self)(f"{self.address.rstrip('/')}/{name}")
+        return type(self)(f"{self.uri.rstrip('/')}/{name}")
 
     @property
     def name(self) -> str:
-        return self.address.rpartition("/")[2]
+        return self.uri.rpartition("/")[2]
 
     @property
     def parent(self) -> Self:
-        return type(self)(self.address.rpartition("/")[0] or "/")
+        return type(self)(self.uri.rpartition("/")[0] or "/")
 
     @property
-    def path(self) -> Path | None:
+    def local_path(self) -> Path | None:
         """Where it is on this machine, if it is."""
         return None
 
@@ -48,7 +48,7 @@ class Place(ABC):
     def upload(self, source: Path) -> None: ...
 
     @abstractmethod
-    def entries(self) -> list[Self]:
+    def iterdir(self) -> list[Self]:
         """A folder's own files and folders, by name. A folder that does not exist has none."""
 
     @abstractmethod
@@ -67,15 +67,15 @@ class Place(ABC):
         """Writes where the folder is or would be made, and leaves nothing behind."""
 
     @contextmanager
-    def on_disk(self) -> Iterator[Path]:
+    def as_local_file(self) -> Iterator[Path]:
         """The file itself, or a copy that lasts as long as the block."""
-        if self.path:
-            yield self.path
+        if self.local_path:
+            yield self.local_path
             return
         with tempfile.TemporaryDirectory(prefix="finetune-") as scratch:
             self.download(Path(scratch) / "copy")
             yield Path(scratch) / "copy"
 
     def sha256(self) -> str:
-        with self.on_disk() as path, path.open("rb") as file:
+        with self.as_local_file() as path, path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
-from finetune_runtime.storage.path import Place
+from finetune_runtime.storage.path import StoragePath
 
 GOOGLE_KEY_VARIABLE = "GOOGLE_CREDENTIALS"
 
@@ -19,37 +19,37 @@ _CONTENT_TAGS = ("ETag", "crc32c", "blob_id")  # of S3, Cloud Storage and the Hu
 _DENIALS = ("NoCredentialsError", "PartialCredentialsError", "RefreshError", "GatedRepoError")
 
 
-class RemotePlace(Place):
+class RemotePath(StoragePath):
     def read(self) -> bytes:
         with self._system() as system:
-            return bytes(system.cat_file(self.address))
+            return bytes(system.cat_file(self.uri))
 
     def write(self, content: bytes) -> None:
         with self._system() as system:
-            system.pipe_file(self.address, content)
+            system.pipe_file(self.uri, content)
 
     def download(self, target: Path) -> None:
         with self._system() as system:
-            system.get_file(self.address, str(target))
+            system.get_file(self.uri, str(target))
         target.stat()  # of a folder, nothing is fetched and nothing is said
 
     def upload(self, source: Path) -> None:
         with self._system() as system:
-            system.put_file(str(source), self.address)
+            system.put_file(str(source), self.uri)
 
-    def entries(self) -> list[Self]:
+    def iterdir(self) -> list[Self]:
         with suppress(FileNotFoundError), self._system() as system:
-            found = {self._at(name) for name in system.ls(self.address, detail=False)}
+            found = {self._at(name) for name in system.ls(self.uri, detail=False)}
             return sorted(found - {self})
         return []
 
     def files(self) -> dict[Self, str | None]:
         with suppress(FileNotFoundError), self._system() as system:
-            if "*" in self.address:
-                found = system.glob("*".join(map(glob.escape, self.address.split("*"))), detail=True)
+            if "*" in self.uri:
+                found = system.glob("*".join(map(glob.escape, self.uri.split("*"))), detail=True)
             else:
-                system.info(self.address)  # unlike `find`, it tells a refusal from an empty folder
-                found = system.find(self.address, detail=True)
+                system.info(self.uri)  # unlike `find`, it tells a refusal from an empty folder
+                found = system.find(self.uri, detail=True)
             return {
                 self._at(name): next(filter(None, map(details.get, _CONTENT_TAGS)), None)
                 for name, details in sorted(found.items())
@@ -60,17 +60,17 @@ class RemotePlace(Place):
     def remove(self) -> None:
         for file in self.files():
             with suppress(FileNotFoundError), self._system() as system:
-                system.rm_file(file.address)
+                system.rm_file(file.uri)
 
     def try_writing(self) -> None:
         probe = self / f".probe-{uuid.uuid4().hex}"
         probe.write(b"")
         with self._system() as system:
-            system.rm_file(probe.address)
+            system.rm_file(probe.uri)
 
     @property
     def _protocol(self) -> str:
-        return self.address.partition("://")[0]
+        return self.uri.partition("://")[0]
 
     def _at(self, name: str) -> Self:
         return type(self)(f"{self._protocol}://{name.rstrip('/')}")
@@ -81,10 +81,10 @@ class RemotePlace(Place):
         try:
             yield _file_system(self._protocol)
         except FileNotFoundError as error:
-            raise FileNotFoundError(errno.ENOENT, "No such bucket, folder or file", self.address) from error
+            raise FileNotFoundError(errno.ENOENT, "No such bucket, folder or file", self.uri) from error
         except Exception as error:
             said = str(error).strip() or type(error).__name__
-            raise OSError(errno.EACCES if _is_denial(error) else errno.EIO, said, self.address) from error
+            raise OSError(errno.EACCES if _is_denial(error) else errno.EIO, said, self.uri) from error
 
 
 def _is_denial(error: Exception) -> bool:

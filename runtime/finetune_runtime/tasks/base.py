@@ -14,10 +14,10 @@ from torch import Tensor
 
 from finetune_api.spec import BuiltInSpec, Data
 from finetune_runtime.data.columns import Row
-from finetune_runtime.data.sampler import Chance
+from finetune_runtime.data.sampler import RowRng
 from finetune_runtime.data.sources import Source
-from finetune_runtime.data.tables import Omissions
-from finetune_runtime.models.loader import Loaded, ModelSource
+from finetune_runtime.data.tables import SkipStats
+from finetune_runtime.models.loader import Loaded, ModelLoader
 
 Batch = dict[str, Tensor]
 Scores = NDArray[np.float64]
@@ -48,7 +48,7 @@ class Task(ABC):
 
     @classmethod
     @abstractmethod
-    def read(cls, source: Source, data: Data, omissions: Omissions) -> Iterator[Row]: ...
+    def read(cls, source: Source, data: Data, skips: SkipStats) -> Iterator[Row]: ...
 
     @classmethod
     def supports(cls, config: Any) -> bool:
@@ -57,7 +57,7 @@ class Task(ABC):
         return remote or type(config) in getattr(transformers, cls.auto_class)._model_mapping
 
     @classmethod
-    def load_processor(cls, source: ModelSource) -> Any:
+    def load_processor(cls, source: ModelLoader) -> Any:
         return source.tokenizer()
 
     def fit_processor(self, rows: Iterator[pa.RecordBatch]) -> None:  # noqa: B027 - most need nothing
@@ -68,10 +68,10 @@ class Task(ABC):
         """Unpadded columns, with `length`, a row's tokens before any cut, and `targets`, its loss terms."""
 
     @abstractmethod
-    def load_model(self, source: ModelSource) -> Loaded: ...
+    def load_model(self, source: ModelLoader) -> Loaded: ...
 
     @abstractmethod
-    def collate(self, rows: pa.RecordBatch, chance: Chance) -> Batch: ...
+    def collate(self, rows: pa.RecordBatch, rng: RowRng) -> Batch: ...
 
     @abstractmethod
     def loss(self, model: Any, batch: Batch) -> Tensor:

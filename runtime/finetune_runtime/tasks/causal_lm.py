@@ -6,15 +6,15 @@ import numpy as np
 import pyarrow as pa
 import transformers
 
-from finetune_runtime.data.sampler import Chance
-from finetune_runtime.models.loader import ModelSource
+from finetune_runtime.data.sampler import RowRng
+from finetune_runtime.models.loader import ModelLoader
 from finetune_runtime.tasks.base import Batch
 from finetune_runtime.tasks.common.language_model import LanguageModel, targets_at
-from finetune_runtime.tasks.common.text_blocks import RunningText, frame_of
-from finetune_runtime.tasks.common.tokens import TOKEN_IDS, laid_out, padded
+from finetune_runtime.tasks.common.text_blocks import TextBlocks, special_tokens_around
+from finetune_runtime.tasks.common.tokens import TOKEN_IDS, pad_column, padded
 
 
-class NextToken(LanguageModel):
+class CausalLmBase(LanguageModel):
     """Learns the tokens that a row marks as `learnt`, or all. Padding is never told by its id."""
 
     auto_class = "AutoModelForCausalLM"
@@ -30,8 +30,8 @@ class NextToken(LanguageModel):
         return super().supports(config) and not (sees_ahead or config.is_encoder_decoder)
 
     @classmethod
-    def load_processor(cls, source: ModelSource) -> Any:
-        return source.tokenizer_with("eos_token", "end-of-text")
+    def load_processor(cls, loader: ModelLoader) -> Any:
+        return loader.tokenizer_with("eos_token", "end-of-text")
 
     def prompt_and_answer(self, row: dict[str, Any]) -> tuple[list[int], list[int]]:
         """An encoded row, cut before its first answer, or in the middle."""
@@ -41,18 +41,18 @@ class NextToken(LanguageModel):
         start = row["learnt"].index(True, 1)
         return ids[:start], ids[start : [*row["learnt"], False].index(False, start)]
 
-    def collate(self, rows: pa.RecordBatch, chance: Chance) -> Batch:
+    def collate(self, rows: pa.RecordBatch, rng: RowRng) -> Batch:
         batch = padded(rows, self.processor.pad_token_id)
         learnt = batch["attention_mask"].numpy().astype(bool)
         if "learnt" in rows.column_names:
-            learnt = laid_out(rows["learnt"], learnt, 0).astype(bool)
+            learnt = pad_column(rows["learnt"], learnt, 0).astype(bool)
         learnt[:, 0] = False
         return batch | targets_at(np.roll(learnt, -1, axis=1), batch["input_ids"].numpy()[learnt])
 
 
-class CausalLm(NextToken, RunningText):
+class CausalLm(CausalLmBase, TextBlocks):
     def encode(self, rows: pa.RecordBatch) -> dict[str, Any]:
-        before, _ = frame_of(self.processor)
+        before, _ = special_tokens_around(self.processor)
         blocks = self.blocks(rows, self.max_length, before, [self.processor.eos_token_id])
         lengths = np.array([len(block) for block in blocks])
         return {"input_ids": pa.array(blocks, TOKEN_IDS), "length": lengths, "targets": lengths - 1}

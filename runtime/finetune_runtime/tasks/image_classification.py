@@ -14,12 +14,12 @@ import transformers
 from PIL import Image, ImageOps
 
 from finetune_api.spec import Data
-from finetune_runtime.data.columns import WHERE, Row
+from finetune_runtime.data.columns import ORIGIN, Row
 from finetune_runtime.data.images import decode, read_images, require_usable
-from finetune_runtime.data.sampler import Chance
+from finetune_runtime.data.sampler import RowRng
 from finetune_runtime.data.sources import Source
-from finetune_runtime.data.tables import Omissions
-from finetune_runtime.models.loader import Loaded, ModelSource
+from finetune_runtime.data.tables import SkipStats
+from finetune_runtime.models.loader import Loaded, ModelLoader
 from finetune_runtime.tasks.base import Batch
 from finetune_runtime.tasks.common.classifier import Classifier
 
@@ -36,17 +36,17 @@ class ImageClassification(Classifier):
     collates_slowly = True
 
     @classmethod
-    def read(cls, source: Source, data: Data, omissions: Omissions) -> Iterator[Row]:
-        return read_images(source, data, omissions)
+    def read(cls, source: Source, data: Data, skips: SkipStats) -> Iterator[Row]:
+        return read_images(source, data, skips)
 
     @classmethod
-    def load_processor(cls, source: ModelSource) -> Any:
+    def load_processor(cls, source: ModelLoader) -> Any:
         return source.image_processor()
 
     def encode(self, rows: pa.RecordBatch) -> dict[str, Any]:
         """The files stay as they are, since each epoch crops them anew."""
         with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-            list(threads.map(require_usable, rows["image"].to_pylist(), rows[WHERE].to_pylist()))
+            list(threads.map(require_usable, rows["image"].to_pylist(), rows[ORIGIN].to_pylist()))
         return {"image": rows["image"], "length": [_LENGTH] * len(rows), "targets": [1] * len(rows)}
 
     def shown(self, row: dict[str, Any]) -> dict[str, str]:
@@ -55,21 +55,21 @@ class ImageClassification(Classifier):
         image.save(jpeg, "JPEG")
         return {"image": base64.b64encode(jpeg.getvalue()).decode()}
 
-    def load_model(self, source: ModelSource) -> Loaded:
+    def load_model(self, source: ModelLoader) -> Loaded:
         """A new head starts at zero. Random numbers would outweigh what a short job teaches it."""
         loaded = source.weights(transformers.AutoModelForImageClassification, **self.head_settings)
         for name, parameter in loaded.model.named_parameters():
-            if name in loaded.new and "classifier" in name and len(parameter) == len(self.labels):
+            if name in loaded.missing_keys and "classifier" in name and len(parameter) == len(self.labels):
                 torch.nn.init.zeros_(parameter)
         return loaded
 
-    def collate(self, rows: pa.RecordBatch, chance: Chance) -> Batch:
+    def collate(self, rows: pa.RecordBatch, rng: RowRng) -> Batch:
         def pixels(content: bytes, random: np.random.RandomState) -> dict[str, Any]:
-            image = decode(content) if chance.epoch is None else self._varied(decode(content), random)
+            image = decode(content) if rng.epoch is None else self._varied(decode(content), random)
             return dict(self.processor(image, return_tensors="np"))
 
         with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-            images = list(threads.map(pixels, rows["image"].to_pylist(), chance.of_rows()))
+            images = list(threads.map(pixels, rows["image"].to_pylist(), rng.of_rows()))
         # torch.cat would start a second team of OpenMP threads, which slows the first.
         batch = {
             name: torch.from_numpy(np.concatenate([image[name] for image in images])) for name in images[0]

@@ -5,18 +5,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from finetune_runtime.data.sampler import Chance
-from finetune_runtime.models.loader import ModelSource
+from finetune_runtime.data.sampler import RowRng
+from finetune_runtime.models.loader import ModelLoader
 from finetune_runtime.tasks.base import Batch
 from finetune_runtime.tasks.common.language_model import targets_at
-from finetune_runtime.tasks.common.text_blocks import RunningText, frame_of
+from finetune_runtime.tasks.common.text_blocks import TextBlocks, special_tokens_around
 from finetune_runtime.tasks.common.tokens import TOKEN_IDS, padded
 
 _CHOSEN = 0.15
 _MASKED, _REPLACED = 0.8, 0.1  # of the chosen ones; the rest stay as they are
 
 
-class MaskedLm(RunningText):
+class MaskedLm(TextBlocks):
     auto_class = "AutoModelForMaskedLM"
     pipeline = "fill-mask"
 
@@ -25,12 +25,12 @@ class MaskedLm(RunningText):
         return super().supports(config) and not config.is_encoder_decoder
 
     @classmethod
-    def load_processor(cls, source: ModelSource) -> Any:
-        return source.tokenizer_with("mask_token", "mask")
+    def load_processor(cls, loader: ModelLoader) -> Any:
+        return loader.tokenizer_with("mask_token", "mask")
 
     def encode(self, rows: pa.RecordBatch) -> dict[str, Any]:
         """A block's number of masks is fixed, so that no rank needs another's rows to weigh its own."""
-        before, after = frame_of(self.processor)
+        before, after = special_tokens_around(self.processor)
         inner = self.blocks(rows, self.max_length - len(before) - len(after), [], after)
         blocks = [
             before + block + ([] if block[len(block) - len(after) :] == after else after) for block in inner
@@ -43,15 +43,13 @@ class MaskedLm(RunningText):
             "targets": np.maximum(np.round(words * _CHOSEN).astype(int), np.minimum(words, 1)),
         }
 
-    def collate(self, rows: pa.RecordBatch, chance: Chance) -> Batch:
+    def collate(self, rows: pa.RecordBatch, rng: RowRng) -> Batch:
         tokenizer, vocabulary = self.processor, len(self.processor)
         batch = padded(rows, tokenizer.pad_token_id)
         shown = batch["input_ids"].numpy()
         original, chosen = shown.copy(), np.zeros(shown.shape, dtype=bool)
         is_word = ~np.isin(original, tokenizer.all_special_ids)
-        for row, (count, random) in enumerate(
-            zip(rows["targets"].to_pylist(), chance.of_rows(), strict=True)
-        ):
+        for row, (count, random) in enumerate(zip(rows["targets"].to_pylist(), rng.of_rows(), strict=True)):
             places = random.choice(np.flatnonzero(is_word[row]), count, replace=False)
             fate, others = random.rand(count), random.randint(vocabulary, size=count)
             fates = [fate < _MASKED, fate < _MASKED + _REPLACED]

@@ -7,30 +7,30 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from finetune_api.spec import Data
-from finetune_runtime.data.columns import WHERE, Row, bad_data, layout_of
+from finetune_runtime.data.columns import ORIGIN, Row, bad_data, mapping_of
 from finetune_runtime.data.conversations import parse_conversation
 from finetune_runtime.data.sources import Source
-from finetune_runtime.data.tables import Omissions, read_tables
-from finetune_runtime.models.loader import Loaded, ModelSource
-from finetune_runtime.tasks.causal_lm import NextToken
+from finetune_runtime.data.tables import SkipStats, read_tables
+from finetune_runtime.models.loader import Loaded, ModelLoader
+from finetune_runtime.tasks.causal_lm import CausalLmBase
 from finetune_runtime.tasks.common.chat_template import ChatTemplate, complete_template
-from finetune_runtime.tasks.common.text_blocks import frame_of
+from finetune_runtime.tasks.common.text_blocks import special_tokens_around
 from finetune_runtime.tasks.common.tokens import TOKEN_IDS
 
 Tokens = tuple[list[int], list[bool]]
 """A row's ids, and which of them are learnt."""
 
 
-class Sft(NextToken):
+class Sft(CausalLmBase):
     default_max_length = 2048
 
     @classmethod
-    def read(cls, source: Source, data: Data, omissions: Omissions) -> Iterator[Row]:
+    def read(cls, source: Source, data: Data, skips: SkipStats) -> Iterator[Row]:
         given = data.columns.to_json().keys()
         kinds = [("messages", "tools"), ("prompt", "completion")]
-        layouts = [layout_of(data, *fields) for fields in kinds if given <= set(fields)]
-        empty = {field: None for layout in layouts for field in layout}
-        return (empty | row for row in read_tables(source, data, layouts, omissions))
+        mappings = [mapping_of(data, *fields) for fields in kinds if given <= set(fields)]
+        empty = {field: None for mapping in mappings for field in mapping}
+        return (empty | row for row in read_tables(source, data, mappings, skips))
 
     def fit_processor(self, rows: Iterator[pa.RecordBatch]) -> None:
         chats = uses_tools = False
@@ -58,7 +58,7 @@ class Sft(NextToken):
             "targets": [sum(marks[1:]) for marks in learnt],
         }
 
-    def load_model(self, source: ModelSource) -> Loaded:
+    def load_model(self, source: ModelLoader) -> Loaded:
         """One that stops where it was taught to."""
         loaded, tokenizer = super().load_model(source), self.processor
         generation = loaded.model.generation_config
@@ -76,7 +76,7 @@ class Sft(NextToken):
     def _pairs(self, rows: list[Row]) -> Iterator[Tokens]:
         """Each side is tokenized alone, as the prompt will be when the model is used."""
         tokenizer = self.processor
-        before, end = frame_of(tokenizer)[0], [tokenizer.eos_token_id]
+        before, end = special_tokens_around(tokenizer)[0], [tokenizer.eos_token_id]
         sides = (
             tokenizer([row[side] for row in rows], add_special_tokens=False, verbose=False)["input_ids"]
             for side in ("prompt", "completion")
@@ -91,4 +91,4 @@ class Sft(NextToken):
             try:
                 yield template.encode(parse_conversation(row["messages"], row.get("tools")), self.max_length)
             except ValueError as error:
-                raise bad_data(row[WHERE], str(error)) from error
+                raise bad_data(row[ORIGIN], str(error)) from error

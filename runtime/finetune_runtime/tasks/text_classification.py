@@ -8,11 +8,11 @@ import pyarrow as pa
 import torch
 
 from finetune_api.spec import Data
-from finetune_runtime.data.columns import Row, layout_of
-from finetune_runtime.data.sampler import Chance
+from finetune_runtime.data.columns import Row, mapping_of
+from finetune_runtime.data.sampler import RowRng
 from finetune_runtime.data.sources import Source
-from finetune_runtime.data.tables import Omissions, read_tables
-from finetune_runtime.models.loader import Loaded, ModelSource
+from finetune_runtime.data.tables import SkipStats, read_tables
+from finetune_runtime.models.loader import Loaded, ModelLoader
 from finetune_runtime.tasks.base import Batch
 from finetune_runtime.tasks.common.classifier import Classifier
 from finetune_runtime.tasks.common.tokens import TOKEN_IDS, load_for_tokenizer, padded
@@ -32,8 +32,8 @@ class TextClassification(Classifier):
         return self.processor.padding_side == "left" and bool(self.processor.cls_token)
 
     @classmethod
-    def read(cls, source: Source, data: Data, omissions: Omissions) -> Iterator[Row]:
-        return read_tables(source, data, [layout_of(data, "text", "label")], omissions)
+    def read(cls, source: Source, data: Data, skips: SkipStats) -> Iterator[Row]:
+        return read_tables(source, data, [mapping_of(data, "text", "label")], skips)
 
     def encode(self, rows: pa.RecordBatch) -> dict[str, Any]:
         texts = [rows[field].to_pylist() for field in ("text", "textPair") if field in rows.column_names]
@@ -54,11 +54,11 @@ class TextClassification(Classifier):
     def shown(self, row: dict[str, Any]) -> dict[str, str]:
         return {"text": self.processor.decode(row["input_ids"], skip_special_tokens=True)[:_SHOWN_CHARACTERS]}
 
-    def load_model(self, source: ModelSource) -> Loaded:
+    def load_model(self, source: ModelLoader) -> Loaded:
         return load_for_tokenizer(
             self, source, pad_token_id=self.processor.pad_token_id, **self.head_settings
         )
 
-    def collate(self, rows: pa.RecordBatch, chance: Chance) -> Batch:
+    def collate(self, rows: pa.RecordBatch, rng: RowRng) -> Batch:
         batch = padded(rows, self.processor.pad_token_id, self.pads_on_left)
         return batch | {"labels": torch.tensor(rows["label"].to_numpy())}

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from finetune_runtime.storage import Place
+from finetune_runtime.storage import StoragePath
 
 log = logging.getLogger(__name__)
 
@@ -102,8 +102,8 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def _answer(self, answer: Any, status: int = 200) -> None:
-        if isinstance(answer, Place):
-            with answer.on_disk() as path, path.open("rb") as file:
+        if isinstance(answer, StoragePath):
+            with answer.as_local_file() as path, path.open("rb") as file:
                 self._begin(status, size := path.stat().st_size)
                 self.connection.sendfile(file, count=size or None)
         else:

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from finetune_runtime.storage import Place
+from finetune_runtime.storage import StoragePath
 
 OWN_LOGGER = "finetune_runtime"
 LINE_FORMAT = logging.Formatter("%(asctime)s %(levelname)s %(message)s")
@@ -41,11 +41,11 @@ def capture_own(handler: logging.Handler | None = None) -> None:
 
 
 @contextmanager
-def logging_to(file: Place) -> Iterator[Callable[[], None]]:
+def logging_to(file: StoragePath) -> Iterator[Callable[[], None]]:
     """Adds to the file. Yields a function that returns once all lines so far are in it."""
-    if file.path:
-        file.path.parent.mkdir(parents=True, exist_ok=True)
-    handler = logging.FileHandler(file.path, encoding="utf-8") if file.path else _Uploader(file)
+    if file.local_path:
+        file.local_path.parent.mkdir(parents=True, exist_ok=True)
+    handler = logging.FileHandler(file.local_path, encoding="utf-8") if file.local_path else _Uploader(file)
     handler.setFormatter(LINE_FORMAT)
     logging.getLogger().addHandler(handler)
     try:
@@ -59,7 +59,7 @@ def logging_to(file: Place) -> Iterator[Callable[[], None]]:
 class _Uploader(logging.Handler):
     """A bucket cannot append, so the whole log is written again every few seconds."""
 
-    def __init__(self, file: Place) -> None:
+    def __init__(self, file: StoragePath) -> None:
         super().__init__()
         self._file, self._content = file, io.BytesIO()
         with suppress(FileNotFoundError):

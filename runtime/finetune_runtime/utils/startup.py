@@ -37,7 +37,7 @@ def keep_freed_memory() -> None:
 
 
 @contextmanager
-def importing_quickly() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """These imports make objects that stay, and searching them for garbage takes a second."""
     gc.disable()
     try:

@@ -10,19 +10,19 @@ from finetune_api.protocol import BUSY_FILE, STOP_FILE
 
 
 @dataclass(frozen=True)
-class Notice:
+class StopSignal:
     """The other side of the pods' preStop hook. A local run gives notice from its signal handlers."""
 
     folder: Path
 
-    def give(self) -> None:
+    def set(self) -> None:
         (self.folder / STOP_FILE).touch()
 
-    def given(self) -> bool:
+    def is_set(self) -> bool:
         return (self.folder / STOP_FILE).exists()
 
     @contextmanager
-    def holding(self) -> Iterator[None]:
+    def delaying_termination(self) -> Iterator[None]:
         """Makes the hook wait. The kernel drops the lock of a process that dies, so none is left behind."""
         with (self.folder / BUSY_FILE).open("a") as busy:
             fcntl.flock(busy, fcntl.LOCK_SH)

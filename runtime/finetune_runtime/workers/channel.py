@@ -16,15 +16,15 @@ from multiprocessing.connection import Client, Connection, Listener
 from pydantic import TypeAdapter
 
 from finetune_api.reasons import Reason
-from finetune_runtime.engine.events import Arrived, Ended, Event, Notify, Validated
+from finetune_runtime.engine.events import AttemptEnded, Event, Notify, ValidationFinished, WorkerStarted
 from finetune_runtime.run_folder.checkpoints import Validation
 from finetune_runtime.utils.threads import in_background
 
 _EVENT: TypeAdapter[Event] = TypeAdapter(Event)
-_WHERE_ARE_YOU = b"?"
-_LEAVE = b"."
+_DUMP_STACK = b"?"
+_SHUT_DOWN = b"."
 _SAVE_AND_STOP = b"!"
-_VERDICTS = (b"-", b"+")
+_ANSWERS = (b"-", b"+")
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Address:
     key: bytes
 
 
-class DriverEnd:
+class ControlServer:
     def __init__(self, host: str, workers: int, notify: Notify) -> None:
         key = secrets.token_bytes(32)
         self._listener = Listener((host, 0), backlog=workers, authkey=key)
@@ -45,18 +45,18 @@ class DriverEnd:
         self._closed = False
         in_background(self._accept, workers)
 
-    def ask_whereabouts(self) -> None:
-        self._tell_all(_WHERE_ARE_YOU)
+    def request_stack_dumps(self) -> None:
+        self._tell_all(_DUMP_STACK)
 
     def ask_to_stop(self) -> None:
         self._tell_all(_SAVE_AND_STOP)
 
-    def give_verdict(self, go_on: bool) -> None:
-        self._tell_all(_VERDICTS[go_on])
+    def answer_should_continue(self, go_on: bool) -> None:
+        self._tell_all(_ANSWERS[go_on])
 
-    def dismiss(self) -> None:
+    def shutdown(self) -> None:
         self._closed = True
-        self._tell_all(_LEAVE)
+        self._tell_all(_SHUT_DOWN)
 
     def _tell_all(self, word: bytes) -> None:
         for connection in self._connections:
@@ -70,44 +70,44 @@ class DriverEnd:
                     self._connections.append(self._listener.accept())
                     in_background(self._receive, self._connections[-1])
                 if self._closed:
-                    self._tell_all(_LEAVE)
+                    self._tell_all(_SHUT_DOWN)
 
     def _receive(self, connection: Connection) -> None:
         who = "A worker"
         with connection, suppress(EOFError, OSError):
             while True:
                 event = _EVENT.validate_json(connection.recv_bytes())
-                if isinstance(event, Arrived):
+                if isinstance(event, WorkerStarted):
                     who = f"Rank {event.rank} on {event.host}"
                 self._notify(event)
-        self._notify(Ended(reason=Reason.WORKER_LOST, message=f"{who} died."))
+        self._notify(AttemptEnded(reason=Reason.WORKER_LOST, message=f"{who} died."))
 
 
-class WorkerEnd:
+class ControlClient:
     def __init__(self, address: Address) -> None:
         self._connection = Client((address.host, address.port), authkey=address.key)
         self._sending = threading.Lock()
-        self._verdicts: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._record: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self.told_to_stop = False
 
-    def may_go_on(self, validation: Validation) -> bool:
-        self.send(Validated(validation=validation))
-        return self._verdicts.get()
+    def should_continue(self, validation: Validation) -> bool:
+        self.send(ValidationFinished(validation=validation))
+        return self._record.get()
 
     def send(self, event: Event) -> None:
-        with self._sending, suppress(OSError):  # `await_dismissal` deals with a driver that is gone
+        with self._sending, suppress(OSError):  # `wait_for_shutdown` deals with a driver that is gone
             self._connection.send_bytes(event.model_dump_json().encode())
 
-    def await_dismissal(self, answer: Callable[[], Event]) -> None:
+    def wait_for_shutdown(self, answer: Callable[[], Event]) -> None:
         """Answers the driver's questions until it lets the worker go, or dies."""
         with suppress(EOFError, OSError):
-            while (word := self._connection.recv_bytes()) != _LEAVE:
-                if word == _WHERE_ARE_YOU:
+            while (word := self._connection.recv_bytes()) != _SHUT_DOWN:
+                if word == _DUMP_STACK:
                     self.send(answer())
                 elif word == _SAVE_AND_STOP:
                     self.told_to_stop = True
                 else:
-                    self._verdicts.put(bool(_VERDICTS.index(word)))
+                    self._record.put(bool(_ANSWERS.index(word)))
 
     def close(self) -> None:
         self._connection.close()

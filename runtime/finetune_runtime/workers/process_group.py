@@ -9,19 +9,19 @@ import torch.distributed as dist
 from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
 from finetune_api.reasons import JobError, Reason
-from finetune_runtime.engine.distributed import Group
+from finetune_runtime.engine.distributed import DistContext
 
 # The driver ends a stalled attempt and says who stalled it. torch's own timeout would say less.
 _NEVER = timedelta(days=7)
 
 
-def join_group(rank: int, size: int, uses_gpus: bool, threads: int) -> Group:
+def join_group(rank: int, size: int, uses_gpus: bool, threads: int) -> DistContext:
     torch.set_num_threads(threads)
     device = _own_gpu(size) if uses_gpus else torch.device("cpu")
     if size > 1:
         backend = "cpu:gloo,cuda:nccl" if uses_gpus else "gloo"
         dist.init_process_group(backend, store=_store(rank, size), rank=rank, world_size=size, timeout=_NEVER)
-    return Group(rank, size, device)
+    return DistContext(rank, size, device)
 
 
 def _own_gpu(size: int) -> torch.device:

@@ -6,9 +6,10 @@ from functools import partial
 
 from finetune_api.protocol import RAY_OUT_OF_MEMORY
 from finetune_api.reasons import Reason
-from finetune_runtime.engine.events import Ended, Notify, Plan
-from finetune_runtime.utils.stop_signal import Notice
-from finetune_runtime.workers.channel import DriverEnd
+from finetune_runtime.engine.config import TrainConfig
+from finetune_runtime.engine.events import AttemptEnded, Notify
+from finetune_runtime.utils.stop_signal import StopSignal
+from finetune_runtime.workers.channel import ControlServer
 from finetune_runtime.workers.worker import Hardware, work
 
 log = logging.getLogger(__name__)
@@ -17,27 +18,27 @@ Launch = Callable[[Callable[[int], None], Hardware], None]
 """Calls a function with its rank in each process, and returns or raises once they are gone."""
 
 
-class Crew:
-    def __init__(self, launch: Launch, hardware: Hardware, notice: Notice, notify: Notify) -> None:
-        self._launch, self._hardware, self._notice, self._notify = launch, hardware, notice, notify
-        self.channel = DriverEnd(hardware.driver_host, hardware.processes, notify)
+class WorkerGroup:
+    def __init__(self, launch: Launch, hardware: Hardware, stop_signal: StopSignal, notify: Notify) -> None:
+        self._launch, self._hardware, self._stop_signal, self._notify = launch, hardware, stop_signal, notify
+        self.channel = ControlServer(hardware.driver_host, hardware.processes, notify)
 
-    def train(self, plan: Plan) -> None:
+    def train(self, config: TrainConfig) -> None:
         """Blocks until the workers are gone. What they achieve arrives as events."""
         try:
             self._launch(
-                partial(work, plan, self._hardware, self.channel.address, self._notice), self._hardware
+                partial(work, config, self._hardware, self.channel.address, self._stop_signal), self._hardware
             )
         except Exception as error:
             self._notify(_explain(error))
 
 
-def _explain(error: Exception) -> Ended:
+def _explain(error: Exception) -> AttemptEnded:
     log.debug("The workers ended with an error.", exc_info=error)
     if RAY_OUT_OF_MEMORY in str(error):
         message = "A worker was killed because its pod ran out of memory. Raise spec.compute.memory."
-        return Ended(reason=Reason.OUT_OF_MEMORY, message=message)
+        return AttemptEnded(reason=Reason.OUT_OF_MEMORY, message=message)
     lines = [line for line in str(error).splitlines() if line.strip()]
-    return Ended(
+    return AttemptEnded(
         reason=Reason.WORKER_LOST, message=f"The workers were lost: {lines[-1] if lines else error!r}"
     )

@@ -37,7 +37,7 @@ def _no_wider_than(width: int, file: TableFile, rows: Cells, header_row: int) ->
     for number, cells in rows:
         if len(cells) > width and number > header_row and any(map(str.strip, cells[width:])):
             remedy = "Put text that holds the separator in double quotes."
-            raise file.refusal(f"there are more than {width} cells. {remedy}", number)
+            raise file.error(f"there are more than {width} cells. {remedy}", number)
         yield number, cells
 
 
@@ -54,4 +54,4 @@ def _rows(file: TableFile, separator: str, quoted: bool = True, strict: bool = T
             if "field limit" in str(error)
             else 'a quote is never closed, or one inside a quoted cell is not doubled ("").'
         )
-        raise file.refusal(problem, number + 1) from None
+        raise file.error(problem, number + 1) from None

@@ -15,18 +15,16 @@ def read_workbook(file: TableFile) -> Iterator[Row]:
             book = CalamineWorkbook.from_filelike(stream)
         names = book.sheet_names
         if (wanted := file.data.sheet) and wanted not in names:
-            raise file.refusal(f"there is no sheet {wanted!r}. Set spec.data.sheet to one of {names}.")
+            raise file.error(f"there is no sheet {wanted!r}. Set spec.data.sheet to one of {names}.")
         headers = dict(
             find_headers(file, ((name, _rows(book, name)) for name in ([wanted] if wanted else names)))
         )
         if len(headers) > 1:
-            raise file.refusal(
-                f"the sheets {list(headers)} all have the columns. Set spec.data.sheet to one."
-            )
+            raise file.error(f"the sheets {list(headers)} all have the columns. Set spec.data.sheet to one.")
         ((name, header),) = headers.items()
         yield from read_body(file, header, _rows(book, name))
     except CalamineError as error:
-        raise file.refusal(f"not a readable workbook: {error}.") from error
+        raise file.error(f"not a readable workbook: {error}.") from error
 
 
 def _rows(book: CalamineWorkbook, name: str) -> Cells:

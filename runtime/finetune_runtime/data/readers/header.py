@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from finetune_api.reasons import JobError
-from finetune_runtime.data.columns import WHERE, Row, TableFile
+from finetune_runtime.data.columns import ORIGIN, Row, TableFile
 
 _HEADER_SEARCH_ROWS = 20
 
@@ -27,7 +27,7 @@ def filled(rows: Iterable[list[str]]) -> Iterator[tuple[int, list[str]]]:
 
 def find_headers(file: TableFile, readings: Iterable[tuple[str, Cells]]) -> Iterator[tuple[str, Header]]:
     """Those of a file's readings that have the wanted columns. If none has, the closest explains why."""
-    errors = [((-1, False), file.refusal("there are no rows."))]
+    errors = [((-1, False), file.error("there are no rows."))]
     found = False
     for name, rows in readings:
         if not (top := list(islice(rows, _HEADER_SEARCH_ROWS))):
@@ -51,5 +51,5 @@ def read_body(file: TableFile, header: Header, rows: Cells) -> Iterator[Row]:
         if number > header.row:
             row = {field: cells[at] if at < len(cells) else "" for field, at in header.positions.items()}
             if row == names and len(row) > 1:  # files that were joined; it would become a class of its own
-                raise file.refusal("the header stands here again. Remove it.", number)
-            yield row | {WHERE: file.where(number)}
+                raise file.error("the header stands here again. Remove it.", number)
+            yield row | {ORIGIN: file.where(number)}

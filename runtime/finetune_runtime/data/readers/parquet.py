@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from finetune_runtime.data.columns import NESTED_FIELDS, WHERE, Row, TableFile
+from finetune_runtime.data.columns import NESTED_FIELDS, ORIGIN, Row, TableFile
 
 _ROWS_AT_A_TIME = 256  # they may be photographs
 
@@ -27,9 +27,9 @@ def read_parquet(file: TableFile) -> Iterator[Row]:
                 if classes:  # -1 stands for a row without a label
                     columns["label"] = [classes.get(number) for number in columns["label"]]
                 for values in zip(*columns.values(), strict=True):
-                    yield dict(zip(columns, values, strict=True)) | {WHERE: file.where(next(numbers))}
+                    yield dict(zip(columns, values, strict=True)) | {ORIGIN: file.where(next(numbers))}
     except pa.ArrowException as error:
-        raise file.refusal(f"not a readable Parquet file: {error}") from error
+        raise file.error(f"not a readable Parquet file: {error}") from error
 
 
 def _values(file: TableFile, field: str, column: pa.Array) -> list[Any]:
@@ -44,7 +44,7 @@ def _values(file: TableFile, field: str, column: pa.Array) -> list[Any]:
     elif field in NESTED_FIELDS:
         values = [json.dumps(_without_nulls(v), default=str) if v else None for v in column.to_pylist()]
     else:
-        raise file.refusal(f"spec.data.columns.{field} should hold one text or number in each row.")
+        raise file.error(f"spec.data.columns.{field} should hold one text or number in each row.")
     return values
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import count
 
-from finetune_runtime.data.columns import MAX_ROW_LENGTH, WHERE, Row, TableFile
+from finetune_runtime.data.columns import MAX_ROW_LENGTH, ORIGIN, Row, TableFile
 
 PASSAGE_LENGTH = 100_000
 
@@ -16,10 +16,10 @@ def read_passages(file: TableFile) -> Iterator[Row]:
         lines.append(line)
         length += len(line)
         if length >= PASSAGE_LENGTH:
-            yield {"text": "".join(lines), WHERE: file.where(start)}
+            yield {"text": "".join(lines), ORIGIN: file.where(start)}
             lines, length, start = [], 0, number + 1
     if lines:
-        yield {"text": "".join(lines), WHERE: file.where(start)}
+        yield {"text": "".join(lines), ORIGIN: file.where(start)}
 
 
 def lines_of(file: TableFile, newline: str | None = None) -> Iterator[str]:
@@ -28,7 +28,5 @@ def lines_of(file: TableFile, newline: str | None = None) -> Iterator[str]:
             if not (line := text.readline(MAX_ROW_LENGTH + 1)):
                 return
             if len(line) > MAX_ROW_LENGTH:
-                raise file.refusal(
-                    f"line {number} is over {MAX_ROW_LENGTH:,} characters, the limit. Split it."
-                )
+                raise file.error(f"line {number} is over {MAX_ROW_LENGTH:,} characters, the limit. Split it.")
             yield line

@@ -7,15 +7,15 @@ from collections import defaultdict
 from math import ceil
 from typing import Any
 
-from finetune_api.base import Model, now
+from finetune_api.base import ApiModel, now
 from finetune_api.reasons import Reason
 from finetune_api.status import Progress, SavedCheckpoint
-from finetune_runtime.driver.attempt import Run
-from finetune_runtime.driver.recorder import Journal
+from finetune_runtime.driver.attempt import RunContext
+from finetune_runtime.driver.recorder import AttemptRecorder
 from finetune_runtime.reporting.trackers.group import Trackers
 from finetune_runtime.run_folder.checkpoints import Checkpoint, Checkpoints, checkpoint_name
-from finetune_runtime.run_folder.manifest import FileEntry, seal, write_files
-from finetune_runtime.run_folder.metrics import Point, curve_of, read_history
+from finetune_runtime.run_folder.manifest import FileEntry, commit, write_files
+from finetune_runtime.run_folder.metrics import MetricPoint, curve_of, read_history
 from finetune_runtime.utils.http_server import Request, Route
 
 log = logging.getLogger(__name__)
@@ -23,16 +23,18 @@ log = logging.getLogger(__name__)
 _POINTS = 1000
 
 
-class _News(Model):
-    points: list[Point]
+class _Heartbeat(ApiModel):
+    points: list[MetricPoint]
     total_steps: int | None
     listens: bool
-    noticed: bool
+    signalled: bool
 
 
-class Desk:
-    def __init__(self, run: Run, journal: Journal, checkpoints: Checkpoints, keep: int) -> None:
-        self._run, self._journal, self._checkpoints, self._keep = run, journal, checkpoints, keep
+class ScriptApi:
+    def __init__(
+        self, run: RunContext, recorder: AttemptRecorder, checkpoints: Checkpoints, keep: int
+    ) -> None:
+        self._run, self._recorder, self._checkpoints, self._keep = run, recorder, checkpoints, keep
         self._lock = threading.Lock()
         self._uploaded: dict[str, dict[str, FileEntry]] = defaultdict(dict)
         self._earlier = read_history(run.folder.history())
@@ -49,13 +51,13 @@ class Desk:
     @property
     def routes(self) -> dict[str, Route]:
         return {
-            "/news": self._take_news,
+            "/heartbeat": self._take_heartbeat,
             "/heard": lambda _: setattr(self, "has_heard", True),
             "/stopped": lambda _: setattr(self, "has_stopped", True),
             "/checkpoint/put": self._put_checkpoint_file,
-            "/checkpoint/seal": self._seal,
+            "/checkpoint/commit": self._commit,
             "/checkpoint/latest": self._describe_latest,
-            "/checkpoint/get": lambda request: self._checkpoints.place / request.name,
+            "/checkpoint/get": lambda request: self._checkpoints.path / request.name,
             "/model/put": self._put_model_file,
         }
 
@@ -66,23 +68,23 @@ class Desk:
             name: value for point in self.trackers.points for name, value in (point.validation or {}).items()
         }
 
-    def _take_news(self, request: Request) -> dict[str, bool]:
-        news = _News.model_validate_json(request.read())
-        self.listens |= news.listens
-        if news.noticed:
-            self._run.notice.give()
-        if news.points and not self.is_over:
+    def _take_heartbeat(self, request: Request) -> dict[str, bool]:
+        heartbeat = _Heartbeat.model_validate_json(request.read())
+        self.listens |= heartbeat.listens
+        if heartbeat.signalled:
+            self._run.stop_signal.set()
+        if heartbeat.points and not self.is_over:
             with self._lock:
-                self._advance(news.points, news.total_steps)
-        return {"stop": self._run.notice.given(), "over": self.is_over}
+                self._advance(heartbeat.points, heartbeat.total_steps)
+        return {"stop": self._run.stop_signal.is_set(), "over": self.is_over}
 
     def _begin_at(self, step: int) -> None:
         self.trackers.add([point for point in self._earlier if point.step <= step])
         self._last_loss_step = max((p.step for p in self.trackers.points if p.loss is not None), default=0)
         self.progress = Progress(step=step, summary=str(step))
-        self._journal.advance(Reason.TRAINING, self.progress)
+        self._recorder.advance(Reason.TRAINING, self.progress)
 
-    def _advance(self, points: list[Point], total: int | None) -> None:
+    def _advance(self, points: list[MetricPoint], total: int | None) -> None:
         if not self.progress:
             self._begin_at(max(0, points[0].step - 1))
         assert self.progress
@@ -106,29 +108,29 @@ class Desk:
             seconds_left=round(pace * max(0, total - step)) if pace and total else None,
             summary=f"{step}/{total}" if total else str(step),
         )
-        self._journal.advance(Reason.TRAINING, self.progress)
+        self._recorder.advance(Reason.TRAINING, self.progress)
 
     def _put_checkpoint_file(self, request: Request) -> None:
         name = self._name_of(request)
         with request.as_file() as path:
-            written = write_files(self._checkpoints.place / name, [(f"files/{request.name}", path)])
+            written = write_files(self._checkpoints.path / name, [(f"files/{request.name}", path)])
         with self._lock:
             self._uploaded[name].update(written)
             self.heard_at = self.heard_at and time.monotonic()
 
-    def _seal(self, request: Request) -> None:
+    def _commit(self, request: Request) -> None:
         name, step = self._name_of(request), int(request.query["step"])
         if not (files := self._uploaded.pop(name, None)):
             raise ValueError("the checkpoint has no files")
         checkpoint = Checkpoint(
             fingerprint=self._checkpoints.fingerprint, name=name, step=step, time=now(), files=files
         )
-        seal(self._checkpoints.place / name, checkpoint)
+        commit(self._checkpoints.path / name, checkpoint)
         self._latest = checkpoint
-        if self._run.folder.attempts.last_number() <= self._journal.attempt.number:
+        if self._run.folder.attempts.last_number() <= self._recorder.attempt.number:
             self._checkpoints.prune(checkpoint, self._keep)
         log.info("Saved step %d.", step)
-        self._journal.saved(SavedCheckpoint(step=step, time=checkpoint.time))
+        self._recorder.saved(SavedCheckpoint(step=step, time=checkpoint.time))
 
     def _describe_latest(self, _: Request) -> dict[str, Any] | None:
         latest = self._latest
@@ -145,4 +147,4 @@ class Desk:
     def _name_of(self, request: Request) -> str:
         if self.is_over:
             raise ValueError("the attempt is over")
-        return checkpoint_name(int(request.query["step"]), self._journal.attempt.number)
+        return checkpoint_name(int(request.query["step"]), self._recorder.attempt.number)

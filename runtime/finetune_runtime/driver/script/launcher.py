@@ -21,7 +21,14 @@ import venv
 from pathlib import Path
 from typing import IO, Any
 
-READY, ORDER, OUTPUT, EXIT, VERDICT, STEWARD = "ready", "order.json", "output", "exit", "verdict", "steward"
+READY, LAUNCH_SPEC, OUTPUT, SCRIPT_EXIT_CODE, JOB_EXIT_CODE, DRIVER_LOCK = (
+    "ready",
+    "order.json",
+    "output",
+    "exit",
+    "verdict",
+    "steward",
+)
 LIBRARY = "lib"
 POLL_SECONDS = 0.05
 
@@ -51,38 +58,38 @@ def publish(path: Path, text: str) -> None:
 def main(shared: Path) -> int:
     script = None
     with hold(shared / READY), (shared / OUTPUT).open("w") as output:
-        while is_held(shared / STEWARD) and not (shared / VERDICT).exists():
-            if script is None and (shared / ORDER).exists():
+        while is_held(shared / DRIVER_LOCK) and not (shared / JOB_EXIT_CODE).exists():
+            if script is None and (shared / LAUNCH_SPEC).exists():
                 command = [sys.executable, __file__, "script"]
                 script = subprocess.Popen(
                     command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
                 )
-            elif script and script.poll() is not None and not (shared / EXIT).exists():
-                publish(shared / EXIT, str(script.returncode))
+            elif script and script.poll() is not None and not (shared / SCRIPT_EXIT_CODE).exists():
+                publish(shared / SCRIPT_EXIT_CODE, str(script.returncode))
             time.sleep(POLL_SECONDS)
         if script:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(script.pid, signal.SIGKILL)
-    return int((shared / VERDICT).read_text()) if (shared / VERDICT).exists() else 1
+    return int((shared / JOB_EXIT_CODE).read_text()) if (shared / JOB_EXIT_CODE).exists() else 1
 
 
-def become_script(shared: Path) -> None:
-    order = json.loads((shared / ORDER).read_text())
-    variables, paths = order["variables"], [str(shared / LIBRARY)]
-    if order["pip"]:
-        paths += _install_everywhere(order["pip"], order["packages"])
+def exec_script(shared: Path) -> None:
+    launch_spec = json.loads((shared / LAUNCH_SPEC).read_text())
+    variables, paths = launch_spec["variables"], [str(shared / LIBRARY)]
+    if launch_spec["pip"]:
+        paths += _install_everywhere(launch_spec["pip"], launch_spec["packages"])
         variables["PYTHONPATH"] = os.pathsep.join(filter(None, [paths[-1], os.environ.get("PYTHONPATH")]))
     runtime = {"env_vars": variables, "py_modules": [str(path) for path in (shared / LIBRARY).iterdir()]}
-    if order["ships_code"]:
-        runtime["working_dir"] = order["folder"]
+    if launch_spec["ships_code"]:
+        runtime["working_dir"] = launch_spec["folder"]
     # Ray's job API passes a job's environment to its driver the same way. The script's own overrides it.
     job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")) | {"runtime_env": runtime}
     os.environ.update(
         variables, RAY_JOB_CONFIG_JSON_ENV_VAR=json.dumps(job), RAY_OVERRIDE_JOB_RUNTIME_ENV="1"
     )
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*paths, os.environ.get("PYTHONPATH")]))
-    os.chdir(order["folder"] or ".")
-    os.execv(sys.executable, [sys.executable, "-u", "--", order["script"], *order["args"]])
+    os.chdir(launch_spec["folder"] or ".")
+    os.execv(sys.executable, [sys.executable, "-u", "--", launch_spec["script"], *launch_spec["args"]])
 
 
 def _install_everywhere(packages: list[str], folder: str) -> list[str]:
@@ -115,5 +122,5 @@ def _install(packages: list[str], folder: str) -> tuple[str, str]:
 if __name__ == "__main__":
     here = Path(__file__).resolve().parent
     if sys.argv[1:]:
-        become_script(here)
+        exec_script(here)
     sys.exit(main(here))

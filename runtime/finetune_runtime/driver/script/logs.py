@@ -14,7 +14,7 @@ _RAYS_OWN = re.compile(r"\((PlacementGroupCleaner|SplitCoordinator|TrainControll
 _EXCEPTION = re.compile(r"[\w.]*(Error|Exception)\b\S*(: |$)")
 
 
-class Output:
+class LogTailer:
     def __init__(self, file: Path) -> None:
         self._file, self._position = file, 0
         self.last_lines: deque[str] = deque(maxlen=200)

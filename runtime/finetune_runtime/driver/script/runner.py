@@ -15,13 +15,13 @@ import finetune_script
 from finetune_api.protocol import RAY_OUT_OF_MEMORY
 from finetune_api.reasons import Reason
 from finetune_api.spec import Spec
-from finetune_runtime.driver.attempt import Run
-from finetune_runtime.driver.recorder import Journal
-from finetune_runtime.driver.retry_policy import ending_of
+from finetune_runtime.driver.attempt import RunContext
+from finetune_runtime.driver.recorder import AttemptRecorder
+from finetune_runtime.driver.retry_policy import classify_error
 from finetune_runtime.driver.script import launcher
-from finetune_runtime.driver.script.api import Desk
-from finetune_runtime.driver.script.logs import Output
-from finetune_runtime.engine.events import Ended
+from finetune_runtime.driver.script.api import ScriptApi
+from finetune_runtime.driver.script.logs import LogTailer
+from finetune_runtime.engine.events import AttemptEnded
 from finetune_runtime.run_folder.checkpoints import Checkpoints
 from finetune_runtime.run_folder.layout import SCRIPT_OUTPUT_FOLDER, Result
 from finetune_runtime.storage.errors import storage_errors
@@ -36,7 +36,7 @@ _ANY_SCRIPT = "script"
 
 
 @dataclass(frozen=True)
-class Stage:
+class ScriptEnvironment:
     """Where a script runs."""
 
     shared: Path
@@ -44,7 +44,7 @@ class Stage:
     host: str
     processes: int
     uses_gpus: bool
-    spread: bool = False
+    distributed: bool = False
     """Whether Ray has more than one machine."""
 
 
@@ -55,118 +55,127 @@ def install_launcher(shared: Path) -> None:
     launcher.publish(shared / "launcher.py", Path(launcher.__file__).read_text(encoding="utf-8"))
 
 
-class Steward:
+class ScriptRunner:
     """The launcher must be ready."""
 
-    def __init__(self, spec: Spec, stage: Stage, get_code: Callable[[], Path | None]) -> None:
-        self._spec, self._stage, self._get_code = spec, stage, get_code
-        self._output = Output(stage.shared / launcher.OUTPUT)
-        self._desk: Desk | None = None
+    def __init__(
+        self, spec: Spec, environment: ScriptEnvironment, get_code: Callable[[], Path | None]
+    ) -> None:
+        self._spec, self._environment, self._get_code = spec, environment, get_code
+        self._output = LogTailer(environment.shared / launcher.OUTPUT)
+        self._api: ScriptApi | None = None
 
-    def do(self, run: Run, journal: Journal) -> Result | Ended:
-        failed = Future[Ended | None]()
-        in_background(lambda: failed.set_result(self._order(run, journal)))
+    def run(self, run: RunContext, recorder: AttemptRecorder) -> Result | AttemptEnded:
+        failed = Future[AttemptEnded | None]()
+        in_background(lambda: failed.set_result(self._launch(run, recorder)))
         while not wait([failed], POLL_SECONDS).done:
-            if run.notice.given():
-                return Ended(reason=Reason.STOPPED, message="Stopped with nothing to save.")
+            if run.stop_signal.is_set():
+                return AttemptEnded(reason=Reason.STOPPED, message="Stopped with nothing to save.")
         if end := failed.result():
             return end
-        desk = self._desk
-        assert desk
-        while not (end := self._look(desk, run, journal)):
+        api = self._api
+        assert api
+        while not (end := self._poll(api, run, recorder)):
             time.sleep(POLL_SECONDS)
-        desk.is_over = True
-        desk.trackers.close(end.reason)
+        api.is_over = True
+        api.trackers.close(end.reason)
         if end.reason != Reason.COMPLETED:
             return end
-        steps = desk.progress.step if desk.progress else 0
+        steps = api.progress.step if api.progress else 0
         return Result(
-            steps=steps, resumed_from_step=desk.resumed.step if desk.resumed else 0, metrics=desk.metrics
+            steps=steps, resumed_from_step=api.resumed.step if api.resumed else 0, metrics=api.metrics
         )
 
-    def release(self, linger_seconds: float) -> None:
+    def close(self, linger_seconds: float) -> None:
         """The script goes when the launcher does."""
 
-    def _order(self, run: Run, journal: Journal) -> Ended | None:
-        spec, stage = self._spec, self._stage
+    def _launch(self, run: RunContext, recorder: AttemptRecorder) -> AttemptEnded | None:
+        spec, environment = self._spec, self._environment
         assert spec.custom
         try:
             with storage_errors():
                 code = self._get_code()
-                self._desk = Desk(run, journal, _checkpoints(run), spec.checkpoint.keep)
+                self._api = ScriptApi(run, recorder, _checkpoints(run), spec.checkpoint.keep)
         except Exception as error:
-            return ending_of(error)
-        server = Server(stage.host, 0, self._desk.routes, secrets.token_hex(32))
+            return classify_error(error)
+        server = Server(environment.host, 0, self._api.routes, secrets.token_hex(32))
         in_background(server.serve_forever)
         job = {
-            "host": stage.host,
+            "host": environment.host,
             "port": server.server_port,
             "key": server.key,
-            "notice": str(run.notice.folder),
-            "output": str(run.folder.place / SCRIPT_OUTPUT_FOLDER),
-            "processes": stage.processes,
-            "uses_gpus": stage.uses_gpus,
+            "notice": str(run.stop_signal.folder),
+            "output": str(run.folder.path / SCRIPT_OUTPUT_FOLDER),
+            "processes": environment.processes,
+            "uses_gpus": environment.uses_gpus,
             "every_seconds": spec.checkpoint.every_seconds,
             "every_steps": spec.checkpoint.every_steps,
         }
-        order = spec.custom.to_json() | {
+        launch_spec = spec.custom.to_json() | {
             "folder": code and str(code),
-            "ships_code": bool(code and stage.spread),
-            "packages": str(run.notice.folder / "packages"),  # the one folder that every pod may write to
+            "ships_code": bool(code and environment.distributed),
+            "packages": str(
+                run.stop_signal.folder / "packages"
+            ),  # the one folder that every pod may write to
             # Ray expands ${NAME} in a variable.
             "variables": {"FINETUNE_JOB": json.dumps(job).replace("$", "\\u0024")},
         }
-        launcher.publish(stage.shared / launcher.ORDER, json.dumps(order))
-        journal.advance(Reason.TRAINING, self._desk.progress)
+        launcher.publish(environment.shared / launcher.LAUNCH_SPEC, json.dumps(launch_spec))
+        recorder.advance(Reason.TRAINING, self._api.progress)
         return None
 
-    def _look(self, desk: Desk, run: Run, journal: Journal) -> Ended | None:
-        exited, noticed = (self._stage.shared / launcher.EXIT).exists(), run.notice.given()
+    def _poll(self, api: ScriptApi, run: RunContext, recorder: AttemptRecorder) -> AttemptEnded | None:
+        exited, signalled = (
+            (self._environment.shared / launcher.SCRIPT_EXIT_CODE).exists(),
+            run.stop_signal.is_set(),
+        )
         self._output.forward(to_end=exited)
-        code = int((self._stage.shared / launcher.EXIT).read_text()) if exited else None
-        if noticed:
-            journal.stopping()
-        if desk.has_stopped or (desk.has_heard and code == 0):
-            return Ended(reason=Reason.STOPPED, message="Saved and stopped.")
+        code = int((self._environment.shared / launcher.SCRIPT_EXIT_CODE).read_text()) if exited else None
+        if signalled:
+            recorder.stopping()
+        if api.has_stopped or (api.has_heard and code == 0):
+            return AttemptEnded(reason=Reason.STOPPED, message="Saved and stopped.")
         if code == 0:
-            return Ended(reason=Reason.COMPLETED, message="")
-        if noticed and not desk.listens:
-            return Ended(
+            return AttemptEnded(reason=Reason.COMPLETED, message="")
+        if signalled and not api.listens:
+            return AttemptEnded(
                 reason=Reason.STOPPED, message="Stopped. The script does not save when it is evicted."
             )
-        if noticed and exited:
-            return Ended(reason=Reason.STOPPED, message="Evicted before the save was whole.")
+        if signalled and exited:
+            return AttemptEnded(reason=Reason.STOPPED, message="Evicted before the save was whole.")
         if code:
             return self._failure(code)
-        if not launcher.is_held(self._stage.shared / launcher.READY):
-            return Ended(reason=Reason.HEAD_LOST, message="The process that runs the script was killed.")
-        return self._stall(desk)
+        if not launcher.is_held(self._environment.shared / launcher.READY):
+            return AttemptEnded(
+                reason=Reason.HEAD_LOST, message="The process that runs the script was killed."
+            )
+        return self._stall(api)
 
-    def _failure(self, code: int) -> Ended:
+    def _failure(self, code: int) -> AttemptEnded:
         if any(RAY_OUT_OF_MEMORY in line for line in self._output.last_lines):
             message = "Ray killed a process because its pod ran out of memory. Raise spec.compute.memory."
-            return Ended(reason=Reason.OUT_OF_MEMORY, message=message)
+            return AttemptEnded(reason=Reason.OUT_OF_MEMORY, message=message)
         how = f"ended with exit code {code}" if code > 0 else f"was killed by {signal.Signals(-code).name}"
-        return Ended(reason=Reason.SCRIPT_FAILED, message=f"The script {how}. {self._output.cause()}")
+        return AttemptEnded(reason=Reason.SCRIPT_FAILED, message=f"The script {how}. {self._output.cause()}")
 
-    def _stall(self, desk: Desk) -> Ended | None:
+    def _stall(self, api: ScriptApi) -> AttemptEnded | None:
         """Only a script that reports can be seen to stall."""
-        if not (desk.heard_at and desk.progress):
+        if not (api.heard_at and api.progress):
             return None
-        limits, step = self._spec.limits, desk.progress.step
-        limit = limits.start_seconds if step == desk.progress.total_steps else limits.stall_seconds
-        if time.monotonic() - desk.heard_at <= limit:
+        limits, step = self._spec.limits, api.progress.step
+        limit = limits.start_seconds if step == api.progress.total_steps else limits.stall_seconds
+        if time.monotonic() - api.heard_at <= limit:
             return None
-        return Ended(
+        return AttemptEnded(
             reason=Reason.STALLED,
             message=f"The script has reported nothing for {limit} s, since step {step}.",
         )
 
 
-def _checkpoints(run: Run) -> Checkpoints:
+def _checkpoints(run: RunContext) -> Checkpoints:
     own, source = run.folder.checkpoints(_ANY_SCRIPT), run.resume_from
     if source and not own.latest():
-        log.info("Continuing the run in %s.", source.place)
-        if not own.adopt(source.checkpoints(_ANY_SCRIPT)):
+        log.info("Continuing the run in %s.", source.path)
+        if not own.copy_from(source.checkpoints(_ANY_SCRIPT)):
             raise source.nothing_to_resume()
     return own

@@ -15,7 +15,7 @@ from finetune_api.locations import CONFIG_MAP_SCHEME, as_locations
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import Custom
 from finetune_runtime.run_folder.fingerprint import without_later_defaults
-from finetune_runtime.storage import Place
+from finetune_runtime.storage import StoragePath
 from finetune_runtime.storage.copies import checksum
 from finetune_runtime.storage.errors import reading
 
@@ -26,7 +26,7 @@ _FIELD = "spec.custom.source"
 _CHUNK_BYTES = 2**20
 
 
-def fetch_code(custom: Custom, locate: Callable[[str], Place], target: Path) -> Path:
+def fetch_code(custom: Custom, locate: Callable[[str], StoragePath], target: Path) -> Path:
     """Copies or unpacks the source into `target`. Returns the folder that holds the script."""
     assert custom.source
     with reading(_FIELD, Reason.INVALID_SPEC):
@@ -45,12 +45,14 @@ def require_script(custom: Custom, folder: Path) -> Path:
     return folder
 
 
-def fingerprint_of(custom: Custom, code: dict[Place, str | None], root: Place) -> str:
+def fingerprint_of(custom: Custom, code: dict[StoragePath, str | None], root: StoragePath) -> str:
     settings = without_later_defaults(custom.to_json(), custom.model_dump(exclude_defaults=True), "custom.")
     return hashlib.sha256(json.dumps([settings, checksum(code, root)], sort_keys=True).encode()).hexdigest()
 
 
-def _files_of(source: str, locate: Callable[[str], Place], scratch: Path) -> Iterator[tuple[str, IO[bytes]]]:
+def _files_of(
+    source: str, locate: Callable[[str], StoragePath], scratch: Path
+) -> Iterator[tuple[str, IO[bytes]]]:
     if source.startswith(("http://", "https://")):
         _download(source, scratch)
         yield from _unpacked(scratch, source)
@@ -61,8 +63,8 @@ def _files_of(source: str, locate: Callable[[str], Place], scratch: Path) -> Ite
         kind = "ConfigMap in this namespace" if source.startswith(CONFIG_MAP_SCHEME) else "folder or archive"
         raise _unusable(source, f"is no {kind}, or it is empty. Check the name.")
     for file in files:
-        name = file.address.removeprefix(f"{place.address}/")
-        with file.on_disk() as path, path.open("rb") as content:
+        name = file.uri.removeprefix(f"{place.uri}/")
+        with file.as_local_file() as path, path.open("rb") as content:
             if file == place:
                 yield from _unpacked(path, source)
             elif not name.startswith(".."):  # a mounted ConfigMap holds its files there once more

@@ -11,7 +11,7 @@ from finetune_runtime.run_folder.trials import Trial
 _NO_LAST_VALIDATION = 10**9
 
 
-class Referee:
+class AshaPruner:
     """Tune would kill a trial that it stops. Asked from here, the trial can save, and the verdict is kept."""
 
     def __init__(self, spec: BuiltInSpec) -> None:
@@ -29,7 +29,7 @@ class Referee:
             stop_last_trials=False,
         )
 
-    def lets_go_on(self, number: int, validations: int, metrics: dict[str, float]) -> bool:
+    def should_continue(self, number: int, validations: int, metrics: dict[str, float]) -> bool:
         if not self._asha:
             return True
         trial: Any = SimpleNamespace(trial_id=number)

@@ -8,10 +8,10 @@ from typing import Any
 from finetune_api.base import now
 from finetune_api.reasons import Reason
 from finetune_api.status import BestTrial, Progress, SavedCheckpoint, Trials
-from finetune_runtime.data.sampler import Order
-from finetune_runtime.driver.recorder import Journal
-from finetune_runtime.driver.sweep.pruner import Referee
-from finetune_runtime.engine.events import Plan
+from finetune_runtime.data.sampler import BatchSampler
+from finetune_runtime.driver.recorder import AttemptRecorder
+from finetune_runtime.driver.sweep.pruner import AshaPruner
+from finetune_runtime.engine.config import TrainConfig
 from finetune_runtime.run_folder.checkpoints import Validation
 from finetune_runtime.run_folder.layout import RunFolder
 from finetune_runtime.run_folder.trials import Trial, TrialRecord
@@ -19,21 +19,21 @@ from finetune_runtime.run_folder.trials import Trial, TrialRecord
 log = logging.getLogger(__name__)
 
 
-class Board:
+class SweepState:
     """Each running trial calls it from a thread of its own."""
 
-    def __init__(self, plan: Plan, journal: Journal) -> None:
-        self._folder, self._fingerprint, self._journal = (
-            RunFolder(plan.run_folder),
-            plan.encoded.fingerprint,
-            journal,
+    def __init__(self, config: TrainConfig, recorder: AttemptRecorder) -> None:
+        self._folder, self._fingerprint, self._recorder = (
+            RunFolder(config.run_folder),
+            config.encoded.fingerprint,
+            recorder,
         )
         self._lock = threading.RLock()
-        self.referee = Referee(plan.spec)
-        drawn = dict(enumerate(plan.spec.trials(), 1))
+        self.pruner = AshaPruner(config.spec)
+        drawn = dict(enumerate(config.spec.trials(), 1))
         self.specs = {number: spec for number, (_, spec) in drawn.items()}
         self._totals = {
-            number: Order(plan.encoded.dataset.rows.train, spec.training).total_steps
+            number: BatchSampler(config.encoded.dataset.rows.train, spec.training).total_steps
             for number, spec in self.specs.items()
         }
         self._records = {
@@ -46,7 +46,7 @@ class Board:
                 self._write(number, faults=0)
         for number, record in self._records.items():
             for count, validation in enumerate(record.judged, 1):
-                self.referee.lets_go_on(number, count, validation.metrics)
+                self.pruner.should_continue(number, count, validation.metrics)
             if record.trial.state == "unfinished" and record.revision:
                 latest = self._folder.checkpoints(self._fingerprint, number).latest()
                 self._change(number, steps=latest.step if latest else 0)
@@ -61,7 +61,7 @@ class Board:
 
     @property
     def winner(self) -> Trial | None:
-        return self.referee.best_of([trial for trial in self.trials if trial.has_model])
+        return self.pruner.best_of([trial for trial in self.trials if trial.has_model])
 
     def begin(self, number: int) -> None:
         with self._lock:
@@ -82,14 +82,14 @@ class Board:
     def saved(self, number: int, step: int) -> None:
         with self._lock:
             self._saved[number] = step
-            self._journal.saved(SavedCheckpoint(step=sum(self._saved.values()), time=now()))
+            self._recorder.saved(SavedCheckpoint(step=sum(self._saved.values()), time=now()))
 
-    def lets_go_on(self, number: int, validation: Validation) -> bool:
+    def should_continue(self, number: int, validation: Validation) -> bool:
         """A trial that resumes asks again, and gets the same answer."""
         with self._lock:
             record = self._records[number]
             if record.stop_step is None and all(seen.step < validation.step for seen in record.judged):
-                goes_on = self.referee.lets_go_on(number, len(record.judged) + 1, validation.metrics)
+                goes_on = self.pruner.should_continue(number, len(record.judged) + 1, validation.metrics)
                 stop_step = None if goes_on else validation.step
                 self._write(number, judged=[*record.judged, validation], stop_step=stop_step)
             return self._records[number].stop_step != validation.step
@@ -119,7 +119,7 @@ class Board:
             self.publish()
 
     def publish(self, stage: Reason = Reason.TRAINING) -> None:
-        trials, best = self.trials, self.referee.best_of(self.trials)
+        trials, best = self.trials, self.pruner.best_of(self.trials)
         ended = [trial.state for trial in trials if trial.state != "unfinished"]
         step = sum(trial.steps for trial in trials)
         total = sum(self._totals[t.number] if t.state == "unfinished" else t.steps for t in trials)
@@ -144,7 +144,7 @@ class Board:
             if best
             else None,
         )
-        self._journal.advance(stage, progress, counts)
+        self._recorder.advance(stage, progress, counts)
 
     def _change(self, number: int, **changes: Any) -> None:
         record = self._records[number]

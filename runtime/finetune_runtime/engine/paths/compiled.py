@@ -7,7 +7,7 @@ from torch import Tensor
 
 from finetune_runtime.engine.adamw import Update
 from finetune_runtime.engine.paths.unpadded import CONVOLUTIONAL, UnpaddedPath
-from finetune_runtime.engine.paths.unpadding import PACKABLE, layers_of
+from finetune_runtime.engine.paths.unpadding import UNPADDABLE, layers_of
 from finetune_runtime.engine.paths.working_copy import WorkingCopy
 from finetune_runtime.tasks import Task
 from finetune_runtime.tasks.base import Batch
@@ -33,7 +33,7 @@ class CompiledPath(UnpaddedPath):
         for layer in [model.base_model.encoder] if kind in CONVOLUTIONAL else layers_of(model):
             layer.forward = compiled(layer.forward)
             layer.register_forward_pre_hook(
-                _mark_text if kind in PACKABLE else _mark_images, with_kwargs=True
+                _mark_text if kind in UNPADDABLE else _mark_images, with_kwargs=True
             )
         if isinstance(head := model.get_output_embeddings(), ChunkedHead):
             head.cross_entropy = _with_any_rows(compiled(head.cross_entropy))

@@ -9,7 +9,7 @@ def is_adapted_linear(layer: Any) -> bool:
     return hasattr(layer, "lora_A") and isinstance(layer.lora_A["default"], nn.Linear)
 
 
-class LowRankLinear(nn.Module):
+class FusedLoraLinear(nn.Module):
     def __init__(self, layer: Any) -> None:
         super().__init__()
         self.base, self.dropout = layer.base_layer, layer.lora_dropout["default"]

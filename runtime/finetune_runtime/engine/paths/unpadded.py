@@ -8,9 +8,9 @@ from torch import nn
 from finetune_runtime.engine.paths.attention import has_varlen_kernel
 from finetune_runtime.engine.paths.batch_norm_folding import FoldedConvolution, has_batch_norm
 from finetune_runtime.engine.paths.cpu_dropout import CpuDropout
-from finetune_runtime.engine.paths.lora import LowRankLinear, is_adapted_linear
+from finetune_runtime.engine.paths.lora import FusedLoraLinear, is_adapted_linear
 from finetune_runtime.engine.paths.plain import PlainPath
-from finetune_runtime.engine.paths.unpadding import PACKABLE, Packer, enable_packing
+from finetune_runtime.engine.paths.unpadding import UNPADDABLE, Unpadder, enable_unpadding
 from finetune_runtime.engine.paths.working_copy import WorkingCopy
 from finetune_runtime.tasks import Task
 from finetune_runtime.tasks.base import Batch
@@ -25,7 +25,7 @@ def why_unsupported(model: Any, task: Task) -> str | None:
     config = model.config
     if not type(model).__module__.startswith("transformers.models."):
         return "The model comes with its own code."
-    if config.model_type not in PACKABLE | IMAGE_MODELS:
+    if config.model_type not in UNPADDABLE | IMAGE_MODELS:
         return f"The faster paths are not tested on {config.model_type} models."
     if task.pads_on_left:
         return "The model's rows are padded on the left."
@@ -38,14 +38,16 @@ class UnpaddedPath(PlainPath):
         super().__init__(weights.new_model(), task, weights.gradients, weights.dtype)
         self._weights = weights
         self._replace_layers()
-        self._packer: Packer | None = None
-        if self.model.config.model_type in PACKABLE:
-            enable_packing(self.model, longest)
+        self._unpadder: Unpadder | None = None
+        if self.model.config.model_type in UNPADDABLE:
+            enable_unpadding(self.model, longest)
             varlen = has_varlen_kernel(self.model.config, self._device, self._dtype)
-            self._packer = Packer(task.processor.pad_token_id, longest, varlen, self._device.type == "cuda")
+            self._unpadder = Unpadder(
+                task.processor.pad_token_id, longest, varlen, self._device.type == "cuda"
+            )
 
     def lay_out(self, batch: Batch) -> Batch:
-        return self._packer.lay_out(batch) if self._packer else batch
+        return self._unpadder.lay_out(batch) if self._unpadder else batch
 
     def backward(self, batch: Batch, first: bool, last: bool) -> None:
         if first:
@@ -69,7 +71,7 @@ class UnpaddedPath(PlainPath):
                 model.set_submodule(name, CpuDropout(layer.p))
         for name, layer in list(model.named_modules()):
             if is_adapted_linear(layer):
-                model.set_submodule(name, LowRankLinear(layer))
+                model.set_submodule(name, FusedLoraLinear(layer))
             elif has_batch_norm(layer):
                 layer.convolution = FoldedConvolution(layer.convolution, layer.normalization)
                 layer.normalization = nn.Identity()

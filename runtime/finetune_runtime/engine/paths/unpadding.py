@@ -19,14 +19,14 @@ from finetune_runtime.engine.paths.layout import Layout
 from finetune_runtime.tasks.base import Batch
 from finetune_runtime.tasks.common.cross_entropy import NO_LABEL
 
-PACKABLE = frozenset(
+UNPADDABLE = frozenset(
     {"bert", "camembert", "distilbert", "electra", "modernbert", "roberta", "xlm-roberta"}
     | {"gemma3_text", "gpt2", "gpt_neox", "llama", "mistral", "phi3", "qwen2", "qwen3"}
 )
 """Each is tested against its plain form. Another might mix tokens elsewhere, as a convolution does."""
 
 _NAME = "finetune_packed"
-_WORTH_PACKING = 0.9  # of the padded size; above it, padding again for attention costs more than it saves
+_WORTH_UNPADDING = 0.9  # of the padded size; above it, padding again for attention costs more than it saves
 
 
 def bucket(size: int, bits: int) -> int:
@@ -36,7 +36,7 @@ def bucket(size: int, bits: int) -> int:
 
 
 @dataclass(frozen=True)
-class Packer:
+class Unpadder:
     pad_token_id: int
     longest: int
     varlen: bool
@@ -52,7 +52,7 @@ class Packer:
         count = int(ends[-1])
         tokens = min(bucket(count, 4 if self.few_shapes else 5), mask.size)
         layout = {"mask": mask.astype(bool)} if count < mask.size and not self.varlen else {}
-        if self.varlen or tokens <= _WORTH_PACKING * mask.size:
+        if self.varlen or tokens <= _WORTH_UNPADDING * mask.size:
             layout["kept"] = np.argsort(mask.ravel() == 0, kind="stable")[:tokens]
         if self.varlen:  # the kernel leaves what no row covers unwritten, so filler needs rows of its own
             stretches = np.arange(1, ceil(max(8, tokens / 8) / self.longest) + 1)
@@ -79,8 +79,8 @@ def layers_of(model: Any) -> nn.ModuleList:
     return next(module for module in model.base_model.modules() if isinstance(module, nn.ModuleList))
 
 
-def enable_packing(model: Any, longest: int) -> None:
-    """From now on the model takes only batches from a `Packer`."""
+def enable_unpadding(model: Any, longest: int) -> None:
+    """From now on the model takes only batches from a `Unpadder`."""
     # transformers makes no mask for an attention that it does not know, and so reads no value back.
     transformers.AttentionInterface.register(_NAME, attend)
     model.config._attn_implementation = _NAME

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import torch
 
-from finetune_runtime.storage import Place
+from finetune_runtime.storage import StoragePath
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ _SIGNATURE_BYTES = 32
 
 @dataclass
 class CompileCache:
-    file: Place
+    file: StoragePath
     key: str | None
     """None in a local run, where torch's own cache outlives an attempt."""
     setting: str

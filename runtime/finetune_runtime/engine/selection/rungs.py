@@ -11,7 +11,7 @@ from finetune_runtime.engine.paths.plain import Path
 from finetune_runtime.engine.paths.sketch import Sketcher
 from finetune_runtime.engine.paths.unpadded import UnpaddedPath, why_unsupported
 from finetune_runtime.engine.paths.working_copy import WorkingCopy
-from finetune_runtime.engine.step import Learner
+from finetune_runtime.engine.step import StepExecutor
 from finetune_runtime.run_folder.execution import COMPILED, GRAPHS, UNPADDED
 
 SECONDS_WORTH_COMPILING = 300
@@ -30,17 +30,17 @@ def why_not_on(device: torch.device, rung: str) -> str | None:
 class Rungs:
     """Builds each part when it is first needed."""
 
-    def __init__(self, learner: Learner, longest: int) -> None:
-        self._learner, self._longest = learner, longest
+    def __init__(self, executor: StepExecutor, longest: int) -> None:
+        self._executor, self._longest = executor, longest
 
     def obstacle(self, rung: str, pass_seconds: float, seconds_left: float) -> str | None:
         """Why the rung is not even tried. The times are those of the best path so far."""
-        learner, training = self._learner, self._learner.task.spec.training
+        executor, training = self._executor, self._executor.task.spec.training
         if training.optimize == "none":
             return "spec.training.optimize is none."
-        if learner.sharded:
+        if executor.sharded:
             return "A sharded job keeps to the plain path."
-        if unfit := why_unsupported(learner.model, learner.task) or why_not_on(learner.device, rung):
+        if unfit := why_unsupported(executor.model, executor.task) or why_not_on(executor.device, rung):
             return unfit
         if rung == GRAPHS and training.gradient_checkpointing:
             return "CUDA graphs cannot restore the random state, as gradientCheckpointing must."
@@ -55,7 +55,7 @@ class Rungs:
     def path_of(self, rungs: list[str]) -> Path:
         """Graphs start empty each time, and so hold no memory."""
         if not rungs:
-            return self._learner.plain
+            return self._executor.plain
         path = self._compiled if COMPILED in rungs else self.unpadded
         path.refresh()
         return GraphPath(path, self._gradients, self.sketcher) if GRAPHS in rungs else path
@@ -67,25 +67,25 @@ class Rungs:
 
     @cached_property
     def sketcher(self) -> Sketcher:
-        return Sketcher(self._learner.weights, self._gradients, self._learner.dtype)
+        return Sketcher(self._executor.weights, self._gradients, self._executor.dtype)
 
     @cached_property
     def unpadded(self) -> UnpaddedPath:
-        return UnpaddedPath(self._weights, self._learner.task, self._longest)
+        return UnpaddedPath(self._weights, self._executor.task, self._longest)
 
     @cached_property
     def _compiled(self) -> CompiledPath:
-        return CompiledPath(self._weights, self._learner.task, self._longest)
+        return CompiledPath(self._weights, self._executor.task, self._longest)
 
     @cached_property
     def _weights(self) -> WorkingCopy:
-        return WorkingCopy(self._learner.model, self._gradients, self._learner.dtype)
+        return WorkingCopy(self._executor.model, self._gradients, self._executor.dtype)
 
     @property
     def _gradients(self) -> ReplicatedGradients:
-        assert isinstance(self._learner.gradients, ReplicatedGradients)
-        return self._learner.gradients
+        assert isinstance(self._executor.gradients, ReplicatedGradients)
+        return self._executor.gradients
 
     def _rotations_follow_length(self) -> bool:
-        kinds = str(getattr(self._learner.model.config, "rope_parameters", ""))
+        kinds = str(getattr(self._executor.model.config, "rope_parameters", ""))
         return "dynamic" in kinds or "longrope" in kinds

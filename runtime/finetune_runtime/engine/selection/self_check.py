@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from finetune_runtime.data.dataset import Split
+from finetune_runtime.data.dataset import ArrowDataset
 from finetune_runtime.data.sampler import Indices
 from finetune_runtime.engine.devices import seed_dropout
 from finetune_runtime.engine.model import set_training
 from finetune_runtime.engine.paths.plain import Path
 from finetune_runtime.engine.paths.sketch import Sketcher, WrongResult
-from finetune_runtime.engine.step import Learner
+from finetune_runtime.engine.step import StepExecutor
 from finetune_runtime.tasks.base import Batch
 
 _MIXED_TOKENS = 2048  # few enough for the plain path, which needs the most memory
@@ -25,15 +25,17 @@ _FP16_SCALE = 64  # the job's own scale may still have to find its level
 class SelfCheck:
     """It spoils the gradients and the random state, and leaves the weights as they were."""
 
-    def __init__(self, learner: Learner, sketcher: Sketcher, split: Split, batch: Indices) -> None:
-        self._learner, self._sketcher, self._split = learner, sketcher, split
+    def __init__(
+        self, executor: StepExecutor, sketcher: Sketcher, split: ArrowDataset, batch: Indices
+    ) -> None:
+        self._executor, self._sketcher, self._split = executor, sketcher, split
         self._by_length = batch[np.argsort(split.sizes[batch], kind="stable")]
         self._longest = split.sizes.argmax(keepdims=True)
-        self._scale = _FP16_SCALE / float(learner.gradients.scale) if learner.dtype == torch.float16 else 1
+        self._scale = _FP16_SCALE / float(executor.gradients.scale) if executor.dtype == torch.float16 else 1
 
     def against_plain(self, path: Path) -> None:
         """Without dropout, whose masks follow the padding. Then that dropout works."""
-        plain, strays = self._learner.plain, []
+        plain, strays = self._executor.plain, []
         with self._without_zero_matrices(path):
             for rows in (self._mixed_rows(), self._longest):
                 with suppress(torch.OutOfMemoryError):
@@ -53,11 +55,11 @@ class SelfCheck:
         """As unlike in length as memory allows."""
         rows = self._by_length
         short = rows[: max(2, int((3 * self._split.sizes[rows] <= _MIXED_TOKENS).sum()))]
-        return np.unique(short[[0, len(short) // 2, -1]])[: self._learner.micro_batch_size]
+        return np.unique(short[[0, len(short) // 2, -1]])[: self._executor.micro_batch_size]
 
     def _batch(self, rows: Indices) -> Batch:
         weight = self._scale / int(self._split.targets[rows].sum())
-        return self._learner.collate(self._split, rows, 0) | {"weight": torch.tensor(weight)}
+        return self._executor.collate(self._split, rows, 0) | {"weight": torch.tensor(weight)}
 
     def _compare(self, path: Path, trusted: Path, batch: Batch, seed: int | None) -> dict[str, str]:
         expected, found = self._gradients(trusted, batch, seed), self._gradients(path, batch, seed)
@@ -76,17 +78,17 @@ class SelfCheck:
         path.model.eval() if seed is None else set_training(path.model)
         batch = path.lay_out(batch)
         path.prepare(batch, True)
-        seed_dropout(seed or 0, self._learner.device)
+        seed_dropout(seed or 0, self._executor.device)
         path.backward(batch, True, False)
         return self._sketcher.sketch()
 
     def _require_dropout(self, path: Path, batch: Batch) -> None:
         def scores(of: Path, seed: int) -> Tensor:
             set_training(of.model)
-            seed_dropout(seed, self._learner.device)
+            seed_dropout(seed, self._executor.device)
             return of.score(of.lay_out({name: batch[name] for name in batch if name != "weight"}))
 
-        first, plain = scores(path, 1), self._learner.plain
+        first, plain = scores(path, 1), self._executor.plain
         if not first.equal(scores(path, 2)):
             if not first.equal(scores(path, 1)):
                 raise WrongResult("its dropout does not follow the seed")
@@ -96,7 +98,7 @@ class SelfCheck:
     @contextmanager
     def _without_zero_matrices(self, path: Path) -> Iterator[None]:
         """LoRA's B and a new image head start at zero. Behind them every gradient is zero, on any path."""
-        matrices = [weight.data for weight in self._learner.weights.values() if weight.ndim > 1]
+        matrices = [weight.data for weight in self._executor.weights.values() if weight.ndim > 1]
         used = (
             torch.stack([matrix.flatten()[-4096:].any() for matrix in matrices]).tolist() if matrices else []
         )
@@ -117,8 +119,8 @@ class SelfCheck:
     @contextmanager
     def _shaking(self, model: Any, seed: int) -> Iterator[None]:
         """Moves each layer's output by about one rounding, as another kernel might."""
-        random = torch.Generator(self._learner.device).manual_seed(seed)
-        size = max(torch.finfo(self._learner.dtype).eps, 2**-14) / 3
+        random = torch.Generator(self._executor.device).manual_seed(seed)
+        size = max(torch.finfo(self._executor.dtype).eps, 2**-14) / 3
 
         def shaken(_: Any, __: Any, output: Tensor) -> Tensor:
             return torch.addcmul(

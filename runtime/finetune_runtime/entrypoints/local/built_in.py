@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from finetune_runtime.driver.attempt import Work
+from finetune_runtime.driver.attempt import Runner
 from finetune_runtime.driver.setup import check_inputs, require_resumable
-from finetune_runtime.entrypoints.local.ray_cluster import private_ray, processes_here
+from finetune_runtime.entrypoints.local.ray_cluster import local_ray_cluster, processes_here
 from finetune_runtime.entrypoints.local.run import LocalRun
 from finetune_runtime.prepare.inputs import Inputs
-from finetune_runtime.run_folder.dataset import Dataset
+from finetune_runtime.run_folder.dataset import DatasetStats
 from finetune_runtime.run_folder.fingerprint import fingerprint_of
 from finetune_runtime.storage.errors import require_writable, storage_errors
 from finetune_runtime.utils.logs import capture_libraries
@@ -22,7 +22,7 @@ from finetune_runtime.workers.worker import Hardware
 class LocalBuiltIn(LocalRun):
     _child: ChildProcess | None = None
 
-    def check(self) -> Dataset:
+    def check(self) -> DatasetStats:
         capture_libraries()
         with storage_errors():
             self._check_folders()
@@ -37,9 +37,9 @@ class LocalBuiltIn(LocalRun):
         return fingerprint_of(self._inputs.spec, self._inputs.checksums)
 
     def _check_folders(self) -> None:
-        require_writable(self.folder.place)
-        self.folder.require_same(self._inputs.spec, self._inputs.checksums)
-        if self._resume_from and not self.folder.owner():
+        require_writable(self.folder.path)
+        self.folder.check_compatible(self._inputs.spec, self._inputs.checksums)
+        if self._resume_from and not self.folder.dataset_manifest():
             require_resumable(self._inputs, self._resume_from)
 
     def _prepare(self) -> None:
@@ -49,22 +49,22 @@ class LocalBuiltIn(LocalRun):
         if self.job.spec.compute.processes == 1 and not self.job.spec.sweep:
             self._child = self._cleanup.enter_context(ChildProcess())
         capture_libraries()
-        known = self.folder.owner() or self._resume_from
-        self._prepared = None if known else check_inputs(self._inputs, self.folder)
+        known = self.folder.dataset_manifest() or self._resume_from
+        self._staged = None if known else check_inputs(self._inputs, self.folder)
 
     @contextmanager
-    def _work(self) -> Iterator[Work]:
-        from finetune_runtime.driver.single import Means, Training
-        from finetune_runtime.driver.sweep import work_for
+    def _runner(self) -> Iterator[Runner]:
+        from finetune_runtime.driver.single import BuiltInJob, SingleRunner
+        from finetune_runtime.driver.sweep import runner_for
 
         processes, gpus, cores = processes_here(self.job.spec.compute)
         threads, home = max(1, cores // processes), {"HOME": str(Path.home())}
         hardware = Hardware(processes, bool(gpus), threads, environment=home)
-        means, child = Means(self._inputs, hardware, self._prepared), self._child
-        self._prepared = self._child = None  # they serve one attempt
+        job, child = BuiltInJob(self._inputs, hardware, self._staged), self._child
+        self._staged = self._child = None  # they serve one attempt
         if processes == 1 and not self.job.spec.sweep:
             with child or ChildProcess() as worker:
-                yield Training(means, worker.launch)
+                yield SingleRunner(job, worker.launch)
         else:
-            with private_ray(self.scratch, processes, gpus):
-                yield work_for(means)
+            with local_ray_cluster(self.scratch, processes, gpus):
+                yield runner_for(job)

@@ -31,7 +31,7 @@ def keep_ray_private() -> None:
 
 
 @contextmanager
-def private_ray(scratch: Path, cpus: int, gpus: int) -> Iterator[str]:
+def local_ray_cluster(scratch: Path, cpus: int, gpus: int) -> Iterator[str]:
     """Yields its address."""
     import ray
 

@@ -14,16 +14,16 @@ from pathlib import Path
 
 from finetune_api.job import FineTuneJob
 from finetune_api.locations import FUSE_SCHEME, UPLOAD_SCHEME, is_address, volume_of
-from finetune_api.protocol import Report
+from finetune_api.protocol import ProgressReport
 from finetune_api.reasons import BAD_INPUT, JobError, Reason
 from finetune_api.status import Attempt
-from finetune_runtime.driver.attempt import Run, Work, run_attempt
+from finetune_runtime.driver.attempt import RunContext, Runner, run_attempt
 from finetune_runtime.entrypoints.local.ray_cluster import keep_ray_private
-from finetune_runtime.run_folder.dataset import Dataset
+from finetune_runtime.run_folder.dataset import DatasetStats
 from finetune_runtime.run_folder.layout import Result, RunFolder
-from finetune_runtime.storage import Place, place_at
+from finetune_runtime.storage import StoragePath, storage_path
 from finetune_runtime.storage.errors import storage_errors
-from finetune_runtime.utils.stop_signal import Notice
+from finetune_runtime.utils.stop_signal import StopSignal
 
 _RAY_EXIT_SECONDS = 10
 
@@ -45,9 +45,9 @@ class LocalRun(ABC):
         return RunFolder(output / f"{self.job.metadata.name[:200]}-{self._fingerprint[:8]}")
 
     @abstractmethod
-    def check(self) -> Dataset | None: ...
+    def check(self) -> DatasetStats | None: ...
 
-    def run(self, watcher: Callable[[Report], None]) -> Result:
+    def run(self, watcher: Callable[[ProgressReport], None]) -> Result:
         """Trains, continues, or returns the result that is there. Bad input leaves every file as it was."""
         keep_ray_private()
         with storage_errors(), ExitStack() as self._cleanup:
@@ -64,10 +64,10 @@ class LocalRun(ABC):
         explained = last.reason in BAD_INPUT or last.reason == Reason.STOPPED
         raise JobError(Reason(last.reason), last.message + ("" if explained else f" See {self.folder.log}."))
 
-    def _attempt(self, watcher: Callable[[Report], None]) -> Attempt:
-        run = Run(self.job.metadata.name, self.folder, Notice(self.scratch), self._resume_from)
-        with self._work() as work, _signals_give(run.notice):
-            return run_attempt(run, work, watcher, _RAY_EXIT_SECONDS).attempts[-1]
+    def _attempt(self, watcher: Callable[[ProgressReport], None]) -> Attempt:
+        run = RunContext(self.job.metadata.name, self.folder, StopSignal(self.scratch), self._resume_from)
+        with self._runner() as runner, _stopping_on_signals(run.stop_signal):
+            return run_attempt(run, runner, watcher, _RAY_EXIT_SECONDS).attempts[-1]
 
     @property
     @abstractmethod
@@ -81,7 +81,7 @@ class LocalRun(ABC):
         """What can be done, and can fail, before the folder is touched."""
 
     @abstractmethod
-    def _work(self) -> AbstractContextManager[Work]:
+    def _runner(self) -> AbstractContextManager[Runner]:
         """With the processes that it needs."""
 
     @cached_property
@@ -89,44 +89,45 @@ class LocalRun(ABC):
         location = self.job.spec.resume_from
         return RunFolder(self._locate(location)) if location else None
 
-    def _locate(self, location: str, base: Path | None = None) -> Place:
+    def _locate(self, location: str, base: Path | None = None) -> StoragePath:
         if location.startswith(FUSE_SCHEME):
-            return place_at(location.replace(FUSE_SCHEME, "gs://", 1))
+            return storage_path(location.replace(FUSE_SCHEME, "gs://", 1))
         if volume_of(location) or location.startswith(UPLOAD_SCHEME):
             remedy = "Pass --run-dir." if location == self.job.spec.output else "Give a path on this machine."
             raise JobError(
                 Reason.INVALID_SPEC, f"{location} is a cluster's volume claim or the like. {remedy}"
             )
         if is_address(location):
-            return place_at(location)
-        return place_at((base or self.base) / os.path.expanduser(location))  # noqa: PTH111 - takes any text
+            return storage_path(location)
+        return storage_path((base or self.base) / os.path.expanduser(location))  # noqa: PTH111 - takes any text
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
         """A bucket has no locks, so there it only keeps out the runs of this machine."""
-        digest = hashlib.sha256(self.folder.place.address.encode()).hexdigest()
+        digest = hashlib.sha256(self.folder.path.uri.encode()).hexdigest()
         path = (
-            self.folder.log.path or Path(tempfile.gettempdir()) / f"finetune-{os.getuid()}-{digest[:16]}.lock"
+            self.folder.log.local_path
+            or Path(tempfile.gettempdir()) / f"finetune-{os.getuid()}-{digest[:16]}.lock"
         )
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a", buffering=1, encoding="utf-8") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                problem = f"{self.folder.place} is in use by another `finetune run`. Wait for it, or stop it."
+                problem = f"{self.folder.path} is in use by another `finetune run`. Wait for it, or stop it."
                 raise JobError(Reason.RUN_FOLDER_CONFLICT, problem) from None
             with redirect_stdout(file):  # Ray prints what its processes say there
                 yield
 
 
 @contextmanager
-def _signals_give(notice: Notice) -> Iterator[None]:
+def _stopping_on_signals(stop_signal: StopSignal) -> Iterator[None]:
     """The first Ctrl-C or SIGTERM saves and stops. A second does not wait for that."""
 
     def handle(*_: object) -> None:
-        if notice.given():
+        if stop_signal.is_set():
             raise KeyboardInterrupt
-        notice.give()
+        stop_signal.set()
 
     previous = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
     try:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from finetune_api.base import Json
 from finetune_api.reasons import RETRYABLE, Reason
 from finetune_api.status import Attempt
-from finetune_runtime.run_folder.metrics import Point
+from finetune_runtime.run_folder.metrics import MetricPoint
 
 _LAYOUT = {
     "height": 300,
@@ -19,7 +19,7 @@ _LAYOUT = {
 }
 
 
-def charts_of(histories: dict[str, list[Point]], attempts: list[Attempt]) -> list[Json]:
+def charts_of(histories: dict[str, list[MetricPoint]], attempts: list[Attempt]) -> list[Json]:
     """A chart for the training loss and for each metric, with a line in it for each history."""
     lines: dict[str, dict[str, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
     for name, points in histories.items():

@@ -8,7 +8,7 @@ from finetune_api.protocol import REPORT_FILE
 from finetune_api.reasons import RETRYABLE, Reason
 from finetune_runtime.reporting.html.charts import charts_of
 from finetune_runtime.reporting.html.timing import seconds_spent
-from finetune_runtime.run_folder.attempts import AttemptRecord, report_of
+from finetune_runtime.run_folder.attempts import AttemptRecord, progress_report_of
 from finetune_runtime.run_folder.findings import Findings
 from finetune_runtime.run_folder.layout import Result, RunFolder
 from finetune_runtime.run_folder.metrics import read_history
@@ -26,7 +26,7 @@ def build_report(folder: RunFolder) -> bytes:
 
 def save_report(folder: RunFolder, records: list[AttemptRecord], result: Result | None) -> None:
     try:
-        (folder.place / REPORT_FILE).write(_page(folder, records, result))
+        (folder.path / REPORT_FILE).write(_page(folder, records, result))
     except Exception:  # the job's own end matters more, and `finetune report` can try again
         log.warning("%s was not written.", REPORT_FILE)
         log.debug("The cause:", exc_info=True)
@@ -37,7 +37,7 @@ def _page(folder: RunFolder, records: list[AttemptRecord], result: Result | None
     import plotly.offline
 
     attempts = [*(record.closed() for record in records[:-1]), *(record.attempt for record in records[-1:])]
-    report = report_of(records[:-1], records[-1]) if records else None
+    report = progress_report_of(records[:-1], records[-1]) if records else None
     best = report and report.trials and report.trials.best
     trials = (result and result.trials) or [record.trial for record in folder.trials.records()]
     winner = (result and result.best_trial) or (best.number if best else None)
@@ -50,7 +50,7 @@ def _page(folder: RunFolder, records: list[AttemptRecord], result: Result | None
         charts = charts_of({"run": read_history(folder.history())}, attempts)
     template = jinja2.Template(files(__package__).joinpath("page.html").read_text("utf-8"), autoescape=True)
     page: str = template.render(
-        name=folder.place.name,
+        name=folder.path.name,
         state=_state(attempts[-1].reason if attempts and attempts[-1].end_time else None, result),
         attempts=attempts,
         report=report,

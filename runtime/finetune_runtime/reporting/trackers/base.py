@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from finetune_api.base import Json
-from finetune_runtime.run_folder.metrics import Point
+from finetune_runtime.run_folder.metrics import MetricPoint
 
 State = Literal["running", "interrupted", "finished", "failed"]
 
 
 @dataclass(frozen=True)
-class Subject:
+class RunInfo:
     key: str
     """The same in every attempt."""
     name: str
@@ -20,5 +20,5 @@ class Subject:
 
 
 class Tracker(Protocol):
-    def record(self, points: list[Point], state: State) -> None:
+    def record(self, points: list[MetricPoint], state: State) -> None:
         """Gets all points from step 0, so a call makes up for those that failed, in any attempt."""

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from finetune_runtime.reporting.trackers.base import State
-from finetune_runtime.run_folder.metrics import Point, write_history
-from finetune_runtime.storage import Place
+from finetune_runtime.run_folder.metrics import MetricPoint, write_history
+from finetune_runtime.storage import StoragePath
 
 
 @dataclass
 class HistoryFile:
-    file: Place
+    file: StoragePath
 
-    def record(self, points: list[Point], state: State) -> None:
+    def record(self, points: list[MetricPoint], state: State) -> None:
         write_history(self.file, points)
 
 
@@ -22,10 +22,10 @@ class HistoryFile:
 class TensorBoard:
     """One file that is written anew, so a step that was taken twice shows once."""
 
-    folder: Place
+    folder: StoragePath
     _times: list[float] = field(default_factory=list)
 
-    def record(self, points: list[Point], state: State) -> None:
+    def record(self, points: list[MetricPoint], state: State) -> None:
         from tensorboardX import SummaryWriter
 
         self._times += [time.time()] * (len(points) - len(self._times))

@@ -11,12 +11,12 @@ from typing import Any
 from finetune_api.base import Json
 from finetune_api.reasons import RETRYABLE, Reason
 from finetune_api.spec import BuiltInSpec
-from finetune_runtime.reporting.trackers.base import State, Subject, Tracker
+from finetune_runtime.reporting.trackers.base import RunInfo, State, Tracker
 from finetune_runtime.reporting.trackers.files import HistoryFile, TensorBoard
 from finetune_runtime.reporting.trackers.mlflow import MlflowRun
 from finetune_runtime.reporting.trackers.wandb import WandbRun
 from finetune_runtime.run_folder.layout import RunFolder
-from finetune_runtime.run_folder.metrics import Point
+from finetune_runtime.run_folder.metrics import MetricPoint
 from finetune_runtime.utils.threads import in_background
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ _PATIENCE_WHEN_EVICTED_SECONDS = 0.5  # the next attempt sends what is left
 
 class Trackers:
     def __init__(self, folder: RunFolder, trial: int | None = None, **services: Tracker) -> None:
-        self.points: list[Point] = []
+        self.points: list[MetricPoint] = []
         self._state: State = "running"
         self._closing = threading.Event()
         files = {
@@ -37,7 +37,7 @@ class Trackers:
         }
         self._threads = [in_background(self._feed, *named) for named in (files | services).items()]
 
-    def add(self, points: list[Point]) -> None:
+    def add(self, points: list[MetricPoint]) -> None:
         self.points += points
 
     def close(self, reason: Reason) -> None:
@@ -73,17 +73,17 @@ class Trackers:
 def trackers_for(
     folder: RunFolder, spec: BuiltInSpec, name: str, began: datetime, trial: int | None = None
 ) -> Trackers:
-    subject = Subject(
-        key=hashlib.sha256(f"{folder.place} {began} {trial}".encode()).hexdigest()[:24],
+    run_info = RunInfo(
+        key=hashlib.sha256(f"{folder.path} {began} {trial}".encode()).hexdigest()[:24],
         name=f"{name}-{trial}" if trial else name,
         group=name if trial else None,
         settings=dict(_flattened(spec.recipe())) | {"training.learningRate": spec.learning_rate},
     )
     services: dict[str, Tracker] = {}
     if spec.tracking and spec.tracking.mlflow:
-        services["MLflow"] = MlflowRun(spec.tracking.mlflow, subject)
+        services["MLflow"] = MlflowRun(spec.tracking.mlflow, run_info)
     if spec.tracking and spec.tracking.wandb:
-        services["Weights & Biases"] = WandbRun(spec.tracking.wandb, subject)
+        services["Weights & Biases"] = WandbRun(spec.tracking.wandb, run_info)
     return Trackers(folder, trial, **services)
 
 

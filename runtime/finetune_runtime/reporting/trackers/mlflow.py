@@ -5,20 +5,20 @@ import time
 from typing import Any
 
 from finetune_api.spec import Mlflow
-from finetune_runtime.reporting.trackers.base import State, Subject
-from finetune_runtime.run_folder.metrics import Point
+from finetune_runtime.reporting.trackers.base import RunInfo, State
+from finetune_runtime.run_folder.metrics import MetricPoint
 
 _KEY_TAG = "finetune.key"
 _STATUSES = {"running": "RUNNING", "interrupted": "SCHEDULED", "finished": "FINISHED", "failed": "FAILED"}
 
 
 class MlflowRun:
-    def __init__(self, settings: Mlflow, subject: Subject) -> None:
-        self._settings, self._subject = settings, subject
+    def __init__(self, settings: Mlflow, run_info: RunInfo) -> None:
+        self._settings, self._run_info = settings, run_info
         self._run_id: str | None = None
         self._last_steps: dict[str, int] = {}
 
-    def record(self, points: list[Point], state: State) -> None:
+    def record(self, points: list[MetricPoint], state: State) -> None:
         # The next call is the retry.
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "10")
@@ -44,15 +44,15 @@ class MlflowRun:
     def _open(self, client: Any) -> str:
         from mlflow.entities import Param
 
-        name, subject = self._settings.experiment, self._subject
+        name, run_info = self._settings.experiment, self._run_info
         experiment = client.get_experiment_by_name(name)
         experiment_id = experiment.experiment_id if experiment else client.create_experiment(name)
-        tags = {_KEY_TAG: subject.key} | ({"finetune.sweep": subject.group} if subject.group else {})
-        found = client.search_runs([experiment_id], f"tags.`{_KEY_TAG}` = '{subject.key}'")
-        run = found[0] if found else client.create_run(experiment_id, tags=tags, run_name=subject.name)
+        tags = {_KEY_TAG: run_info.key} | ({"finetune.sweep": run_info.group} if run_info.group else {})
+        found = client.search_runs([experiment_id], f"tags.`{_KEY_TAG}` = '{run_info.key}'")
+        run = found[0] if found else client.create_run(experiment_id, tags=tags, run_name=run_info.name)
         run_id: str = run.info.run_id
         client.update_run(run_id, _STATUSES["running"])
-        client.log_batch(run_id, params=[Param(key, str(value)) for key, value in subject.settings.items()])
+        client.log_batch(run_id, params=[Param(key, str(value)) for key, value in run_info.settings.items()])
         self._last_steps = {
             name: max(metric.step for metric in client.get_metric_history(run_id, name))
             for name in run.data.metrics

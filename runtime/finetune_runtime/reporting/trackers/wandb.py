@@ -5,17 +5,17 @@ import tempfile
 from typing import Any
 
 from finetune_api.spec import Wandb
-from finetune_runtime.reporting.trackers.base import State, Subject
-from finetune_runtime.run_folder.metrics import Point
+from finetune_runtime.reporting.trackers.base import RunInfo, State
+from finetune_runtime.run_folder.metrics import MetricPoint
 
 
 class WandbRun:
-    def __init__(self, settings: Wandb, subject: Subject) -> None:
-        self._settings, self._subject = settings, subject
+    def __init__(self, settings: Wandb, run_info: RunInfo) -> None:
+        self._settings, self._run_info = settings, run_info
         self._run: Any = None
         self._sent = self._first_step = 0
 
-    def record(self, points: list[Point], state: State) -> None:
+    def record(self, points: list[MetricPoint], state: State) -> None:
         """Once a run is open, the library keeps what it cannot send, and tries again."""
         if self._run is None:
             self._run = self._open()
@@ -37,10 +37,10 @@ class WandbRun:
         return wandb.init(
             project=self._settings.project,
             entity=self._settings.entity,
-            id=self._subject.key,
-            name=self._subject.name,
-            group=self._subject.group,
-            config=self._subject.settings,
+            id=self._run_info.key,
+            name=self._run_info.name,
+            group=self._run_info.group,
+            config=self._run_info.settings,
             dir=os.environ.get("WANDB_DIR", tempfile.gettempdir()),
             resume="allow",
             reinit="create_new",  # a sweep has several at once

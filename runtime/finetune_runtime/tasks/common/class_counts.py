@@ -41,5 +41,9 @@ class ClassCounts:
     @property
     def matthews_correlation(self) -> float:
         rows = self.true.sum()
-        spread = (rows**2 - self.true @ self.true) * (rows**2 - self.predicted @ self.predicted)
-        return float((self.right.sum() * rows - self.true @ self.predicted) / spread**0.5) if spread else 0.0
+        distributed = (rows**2 - self.true @ self.true) * (rows**2 - self.predicted @ self.predicted)
+        return (
+            float((self.right.sum() * rows - self.true @ self.predicted) / distributed**0.5)
+            if distributed
+            else 0.0
+        )

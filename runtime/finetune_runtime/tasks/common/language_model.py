@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from finetune_runtime.models.loader import Loaded, ModelSource
+from finetune_runtime.models.loader import Loaded, ModelLoader
 from finetune_runtime.tasks.base import Batch, Scores, Task, logits_of
 from finetune_runtime.tasks.common.chunked_head import ChunkedHead
 from finetune_runtime.tasks.common.cross_entropy import NO_LABEL, token_loss
@@ -18,8 +18,8 @@ _LARGEST_EXPONENT = 700
 
 
 class LanguageModel(Task):
-    def load_model(self, source: ModelSource) -> Loaded:
-        return load_for_tokenizer(self, source)
+    def load_model(self, loader: ModelLoader) -> Loaded:
+        return load_for_tokenizer(self, loader)
 
     def loss(self, model: Any, batch: Batch) -> Tensor:
         """Logits are a model's largest tensor, so only the positions that have a target get any."""

@@ -7,18 +7,18 @@ from typing import Any
 import pyarrow as pa
 
 from finetune_api.spec import Data
-from finetune_runtime.data.columns import Row, layout_of
+from finetune_runtime.data.columns import Row, mapping_of
 from finetune_runtime.data.sources import Source
-from finetune_runtime.data.tables import Omissions, read_texts
+from finetune_runtime.data.tables import SkipStats, read_texts
 from finetune_runtime.tasks.common.language_model import LanguageModel
 
 
-class RunningText(LanguageModel):
+class TextBlocks(LanguageModel):
     joins_rows = True
 
     @classmethod
-    def read(cls, source: Source, data: Data, omissions: Omissions) -> Iterator[Row]:
-        return read_texts(source, data, layout_of(data, "text"), omissions)
+    def read(cls, source: Source, data: Data, skips: SkipStats) -> Iterator[Row]:
+        return read_texts(source, data, mapping_of(data, "text"), skips)
 
     def blocks(self, rows: pa.RecordBatch, size: int, before: list[int], after: list[int]) -> list[list[int]]:
         """`before` and `after` stand around each document. The last block is kept, however short."""
@@ -29,7 +29,7 @@ class RunningText(LanguageModel):
         return [joined[start : start + size] for start in range(0, len(joined), size)]
 
 
-def frame_of(tokenizer: Any) -> tuple[list[int], list[int]]:
+def special_tokens_around(tokenizer: Any) -> tuple[list[int], list[int]]:
     """The tokens that a tokenizer puts before and after a text."""
     probe = tokenizer(tokenizer.pad_token, return_special_tokens_mask=True)  # a text that any can spell
     ids, added = probe["input_ids"], probe["special_tokens_mask"]

@@ -9,22 +9,22 @@ import torch
 import transformers
 from numpy.typing import NDArray
 
-from finetune_runtime.models.loader import Loaded, ModelSource
+from finetune_runtime.models.loader import Loaded, ModelLoader
 from finetune_runtime.tasks.base import Batch, Task
 
 TOKEN_IDS = pa.list_(pa.int32())
 
 
-def load_for_tokenizer(task: Task, source: ModelSource, **settings: Any) -> Loaded:
+def load_for_tokenizer(task: Task, loader: ModelLoader, **settings: Any) -> Loaded:
     """A model that knows the tokenizer's special tokens, and has an embedding for each of its tokens."""
     tokenizer, model = task.processor, task.spec.model
     auto_class = getattr(transformers, task.auto_class)
     if model.from_scratch:
-        loaded = source.random_weights(
+        loaded = loader.random_weights(
             auto_class, vocab_size=len(tokenizer), **_special_ids(tokenizer) | settings
         )
     else:
-        loaded = source.weights(auto_class, **(_special_ids(tokenizer) if model.tokenizer else {}) | settings)
+        loaded = loader.weights(auto_class, **(_special_ids(tokenizer) if model.tokenizer else {}) | settings)
     if len(tokenizer) > loaded.model.get_input_embeddings().weight.shape[0] and not model.lora:
         loaded.model.resize_token_embeddings(len(tokenizer))
     return loaded
@@ -38,11 +38,11 @@ def padded(rows: pa.RecordBatch, pad_token_id: int, on_left: bool = False) -> Ba
     batch = {"attention_mask": torch.from_numpy(present).long()}
     for name, padding in (("input_ids", pad_token_id), ("token_type_ids", 0)):
         if name in rows.column_names:
-            batch[name] = torch.from_numpy(laid_out(rows[name], present, padding))
+            batch[name] = torch.from_numpy(pad_column(rows[name], present, padding))
     return batch
 
 
-def laid_out(column: pa.Array, present: NDArray[np.bool_], padding: int) -> NDArray[np.int64]:
+def pad_column(column: pa.Array, present: NDArray[np.bool_], padding: int) -> NDArray[np.int64]:
     values = np.full(present.shape, padding, dtype=np.int64)
     values[present] = pc.list_flatten(column).to_numpy(zero_copy_only=False)
     return values
