@@ -101,6 +101,8 @@ def _structural(source: Json, definitions: Json, *, defaults: bool) -> Json:
     schema = dict(source)
     if "anyOf" in schema:
         branches = [branch for branch in schema.pop("anyOf") if branch.get("type") != "null"]
+        if len(branches) > 1 and any(branch.get("type") == "array" for branch in branches):
+            return {"description": schema["description"], "x-kubernetes-preserve-unknown-fields": True}
         for branch in branches:
             schema = branch | schema
         if len(branches) > 1:

@@ -85,7 +85,8 @@ def parse_job(manifest: Json) -> FineTuneJob:
         problems: dict[str, str] = {}
         for error in invalid.errors():
             # A union reports each of its branches; the one of the value's own type says most.
-            field = ".".join(str(part) for part in error["loc"] if not str(part).startswith("constrained-"))
+            parts = (str(part) for part in error["loc"])
+            field = ".".join(part for part in parts if not part.startswith(("constrained-", "list[")))
             if field not in problems or not error["type"].endswith("_type"):
                 problems[field] = _explain(error)
         message = "; ".join(f"{field}: {problem}" for field, problem in problems.items())

@@ -13,10 +13,10 @@ from benchmarks.steps.cases import config_in
 from benchmarks.steps.stopwatch import DEVICE
 from finetune_runtime.data.dataset import ArrowDataset
 from finetune_runtime.data.sampler import BatchSampler, RowRng
+from finetune_runtime.engine.devices import on_device
 from finetune_runtime.engine.model import build_task
 from finetune_runtime.models.loader import Loaded
 from finetune_runtime.models.lora import add_adapters
-from finetune_runtime.tasks.base import on_device
 from finetune_runtime.tasks.common.cross_entropy import BLOCK_LOGITS
 
 

@@ -72,13 +72,13 @@ def write_case(case: Case, folder: Path, changes: dict[str, Any], outline: bool 
     import torch
     import transformers
 
-    from finetune_runtime.tasks import TASKS
+    from finetune_runtime.tasks import task_class
 
     torch.manual_seed(0)
     random = np.random.RandomState(0)
     config = transformers.AutoConfig.for_model(case.architecture, **case.config | {"pad_token_id": 0})
     with torch.device("meta" if outline else "cuda" if torch.cuda.is_available() else "cpu"):
-        model = getattr(transformers, TASKS[case.task].auto_class).from_config(config)
+        model = getattr(transformers, task_class(case.task).auto_class).from_config(config)
     if case.task == "image-classification":
         with torch.no_grad():  # batch normalisation's statistics, without which the outputs overflow
             for _ in range(0 if outline else 30):

@@ -11,9 +11,9 @@ import transformers
 from benchmarks.steps.contenders import TRAINER_SETTINGS, repeating
 from benchmarks.steps.stopwatch import DEVICE, Rules
 from finetune_runtime.data.dataset import ArrowDataset
-from finetune_runtime.data.images import decode
 from finetune_runtime.data.sampler import BatchSampler
 from finetune_runtime.engine.model import build_task
+from finetune_runtime.tasks.common.images import decode
 
 _GRAPH_FRIENDLY = 128  # padding that leaves a compiled model few shapes
 

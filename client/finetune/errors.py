@@ -1,5 +1,7 @@
 """All that the SDK raises. Each says the cause and the remedy in one line."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -38,3 +40,13 @@ class JobFailed(FineTuneError):
     def __init__(self, job: "FineTuneJob") -> None:
         super().__init__(f"{job.name} failed. {job.status.reason}: {job.status.message}")
         self.job = job
+
+
+@contextmanager
+def needing_train_extra() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise NotAvailable(
+            f"This needs {error.name}. Install finetune-operator with its `train` extra."
+        ) from None

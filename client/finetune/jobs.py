@@ -11,9 +11,10 @@ from finetune.errors import InvalidJob
 from finetune.manifest import load_job
 from finetune.tables import Row, as_html, facts_as_html
 from finetune_api import job as api
-from finetune_api.base import ApiModel, Json, now
+from finetune_api import result
+from finetune_api.base import Json, now
 from finetune_api.reasons import JobError
-from finetune_api.status import Execution, Progress
+from finetune_api.status import Progress
 
 _BARS = "▁▂▃▄▅▆▇█"
 
@@ -105,27 +106,17 @@ class FineTuneJob(api.FineTuneJob):
         return facts_as_html(self.facts())
 
 
-class Result(ApiModel):
+class Result(result.Result):
     """result.json. docs/run-folder.md explains its fields."""
-
-    steps: int
-    resumed_from_step: int
-    metrics: dict[str, float]
-    best_step: int | None = None
-    rows: dict[str, int] | None = None
-    labels: list[str] | None = None
-    execution: Execution | None = None
-    best_trial: int | None = None
-    trials: list[Json] | None = None
 
     def _repr_html_(self) -> str:
         facts = {"steps": str(self.steps)} | {name: f"{value:.4f}" for name, value in self.metrics.items()}
         trials = [
             {
-                "trial": str(trial["number"]),
-                "settings": _listed(trial["settings"]),
-                "state": trial["state"],
-                "metrics": _listed(trial.get("metrics", {})),
+                "trial": str(trial.number),
+                "settings": _listed(trial.settings),
+                "state": trial.state,
+                "metrics": _listed(trial.metrics or {}),
             }
             for trial in self.trials or []
         ]

@@ -1,3 +1,4 @@
+import gzip
 import json
 
 import pytest
@@ -73,7 +74,14 @@ def test_a_folder_gives_both_splits_and_the_jobs_name(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "content"),
-    [("absent.csv", None), ("a.csv", b""), ("a.csv", b"t,l\n\xe9,a"), ("a.json", b"[1]"), ("a.pdf", b"")],
+    [
+        ("absent.csv", None),
+        ("a.csv", b""),
+        ("a.csv", b"t,l\n\xe9,a"),
+        ("a.csv.gz", b"no"),
+        ("a.json", b"[1]"),
+        ("a.pdf", b""),
+    ],
 )
 def test_data_that_it_cannot_read_gives_one_line(tmp_path, name, content):
     if content is not None:
@@ -84,7 +92,7 @@ def test_data_that_it_cannot_read_gives_one_line(tmp_path, name, content):
 
 def test_an_empty_file_is_called_that(tmp_path):
     (tmp_path / "a.csv").write_text(",\n")
-    assert "a.csv is empty" in finetune("init", tmp_path / "a.csv", tmp_path / "job.yaml").stderr
+    assert "a.csv: there are no rows" in finetune("init", tmp_path / "a.csv", tmp_path / "job.yaml").stderr
 
 
 def test_it_overwrites_nothing(tmp_path):
@@ -92,3 +100,14 @@ def test_it_overwrites_nothing(tmp_path):
     (tmp_path / "job.yaml").write_text("mine")
     assert finetune("init", tmp_path / "a.csv", tmp_path / "job.yaml").exit_code == 2
     assert (tmp_path / "job.yaml").read_text() == "mine"
+
+
+def test_it_reads_what_check_reads(workspace):
+    text = "".join(f"{text} café;{label}\n" for text, label in [("Text", "Label"), *ROWS])
+    (data := workspace / "a.csv.gz").write_bytes(gzip.compress(text.encode("windows-1252")))
+
+    assert "Set --encoding" in finetune("init", data, workspace / "job.yaml").stderr
+    init(data, "--encoding", "windows-1252", "--model", workspace / "model")
+
+    found = json.loads(finetune("check", workspace / "job.yaml", "--json").stdout)
+    assert sum(found["rows"].values()) == 60

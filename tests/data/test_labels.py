@@ -6,11 +6,11 @@ from finetune_runtime.data.labels import LabelCounter, fit_label_encoder
 
 
 def classes(train, validation=(), **settings):
-    tallies = LabelCounter(), LabelCounter()
-    for tally, labels in zip(tallies, (train, validation), strict=True):
+    counters = {split: LabelCounter("label") for split in ("train", "validation")}
+    for counter, labels in zip(counters.values(), (train, validation), strict=True):
         for number, label in enumerate(labels, 1):
-            tally.add(label, f"row {number}")
-    return fit_label_encoder("rows.csv", *tallies, Data(train="rows.csv", **settings))
+            counter.add(label, f"row {number}")
+    return fit_label_encoder("rows.csv", counters, Data(train="rows.csv", **settings))
 
 
 def test_numeric_labels_keep_their_order():

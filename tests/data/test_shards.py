@@ -16,7 +16,7 @@ def test_any_rows_come_back_from_any_layout(tmp_path_factory, sizes, shard_bytes
     wanted = data.draw(st.lists(st.integers(0, sum(sizes) - 1), min_size=1))
 
     assert shards.take(np.array(wanted))["n"].to_pylist() == wanted
-    assert shards.column("n").tolist() == list(range(sum(sizes)))
+    assert shards.column("n").to_pylist() == list(range(sum(sizes)))
 
 
 @given(st.lists(st.integers(1, 50)), st.integers(1, 9), st.integers(1, 200))

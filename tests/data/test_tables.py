@@ -13,9 +13,11 @@ from hypothesis import strategies as st
 
 from finetune_api.reasons import JobError
 from finetune_api.spec import Data
-from finetune_runtime.data.columns import MAX_ROW_LENGTH
+from finetune_api.tasks import CAUSAL_LM, TEXT_CLASSIFICATION
+from finetune_runtime.data.file import MAX_ROW_LENGTH
+from finetune_runtime.data.rows import SkipStats, read_rows
+from finetune_runtime.data.schema import Schema
 from finetune_runtime.data.sources import Source
-from finetune_runtime.data.tables import SkipStats, read_tables, read_texts
 from finetune_runtime.storage import storage_path
 from tests.samples import write_csv
 
@@ -38,8 +40,14 @@ def read(tmp_path):
 
 
 def pairs(path, wanted=NAMED, skips=None, **settings):
-    source, data = Source("train", storage_path(path), path.parent), Data(train="rows", **settings)
-    return [(row["text"], row["label"]) for row in read_tables(source, data, [wanted], skips or SkipStats())]
+    source, data = (
+        Source("train", storage_path(path), path.parent),
+        Data(train="rows", columns=wanted, **settings),
+    )
+    return [
+        (row["text"], row["label"])
+        for row in read_rows(source, Schema(TEXT_CLASSIFICATION, data), skips or SkipStats())
+    ]
 
 
 def workbook(**sheets):
@@ -135,8 +143,8 @@ def test_running_text_keeps_its_lines_and_empty_documents_are_counted(tmp_path):
     skips = SkipStats()
 
     rows = list(
-        read_texts(
-            Source("train", storage_path(tmp_path), tmp_path), Data(train="."), {"text": "text"}, skips
+        read_rows(
+            Source("train", storage_path(tmp_path), tmp_path), Schema(CAUSAL_LM, Data(train=".")), skips
         )
     )
 

@@ -89,7 +89,7 @@ def test_the_schedules_are_those_of_transformers(schedule, steps, warmup):
 @given(st.lists(st.tuples(st.integers(0, 6), st.integers(0, 6)), min_size=1))
 def test_a_classifiers_metrics_are_those_of_scikit_learn(pairs):
     predicted, true = np.array(pairs).T
-    counts = ClassCounts.of(np.stack([0.0 * true, predicted, true], 1))
+    counts = ClassCounts.of(predicted, true)
 
     theirs = precision_recall_fscore_support(true, predicted, average=None, zero_division=0)
     np.testing.assert_allclose([counts.precision, counts.recall, counts.f1, counts.true], theirs)

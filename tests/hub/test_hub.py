@@ -91,7 +91,7 @@ def test_a_data_set_by_config_and_split_or_by_file(hub, attempt, workspace):
     )
     large = attempt(stop_after=1, run="large", data={"train": f"{address}/large/*.csv"})
 
-    assert (small.rows.train, small.rows.validation, large.rows.train) == (100, 31, 200)
+    assert (small.rows["train"], small.rows["validation"], large.rows["train"]) == (100, 31, 200)
     for location, message in (
         (address, "Please pick one among the available configs"),
         (f"{address}?config=large&split=dev", "there is no split 'dev'. Set split= to one of: train"),

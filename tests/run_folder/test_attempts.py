@@ -86,7 +86,7 @@ def test_an_error_that_will_recur_ends_the_job_at_once(folder):
 @pytest.mark.parametrize("torn", ["001-a.json", "001-b.json"])
 def test_a_torn_record_does_not_lose_the_attempt(folder, torn):
     attempt(folder, [0, 5, 9])
-    os.truncate(folder.attempts.path.path / torn, 20)
+    os.truncate(folder.attempts.path.local_path / torn, 20)
     assert attempt(folder, [0]).retries == 1
 
 

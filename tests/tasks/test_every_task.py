@@ -12,8 +12,8 @@ import torch
 import transformers
 from PIL import Image
 
+from finetune_api.tasks import TASKS
 from finetune_runtime.engine.trainer import Trainer
-from finetune_runtime.tasks import TASKS
 from tests.engine.runs import (
     ALONE,
     config_for,
@@ -69,11 +69,12 @@ def trained(home):
         )
         trainer.run()
         task, model = trainer._executor.task, trainer._executor.model
-        if task.pipeline == "image-classification":
+        task.finish_model(model)
+        if task.spec.task_info.pipeline == "image-classification":
             example = str(home / "dev-images/red/0.png")
             inputs = task.processor(Image.open(example), return_tensors="pt")
         else:
-            example = f"{TEXT} [MASK]" if task.pipeline == "fill-mask" else TEXT
+            example = f"{TEXT} [MASK]" if task.spec.task_info.pipeline == "fill-mask" else TEXT
             inputs = task.processor(example, return_tensors="pt")
         with torch.no_grad():
             found[name] = task, example, inputs, model.eval()(**inputs).logits
@@ -83,7 +84,7 @@ def trained(home):
 @pytest.fixture(scope="module")
 def reloaded(home, trained):
     requests = {
-        name: [f"{home}/{name}/model", task.pipeline, example, task.labels]
+        name: [f"{home}/{name}/model", task.spec.task_info.pipeline, example, task.labels]
         for name, (task, example, *_) in trained.items()
     }
     program = Path(__file__).with_name("load_exports.py")

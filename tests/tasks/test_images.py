@@ -8,7 +8,7 @@ import transformers
 from PIL import Image
 
 from finetune_api.reasons import JobError
-from finetune_runtime.data import images
+from finetune_runtime.data import media
 from tests.engine.runs import inputs_for, train
 from tests.samples import write_csv
 from tests.tasks.prepared import Prepared
@@ -37,7 +37,7 @@ def test_images_of_any_mode_train_together_as_the_pipeline_sees_them(workspace):
     trained, _ = train(job.config)
 
     assert (job.dataset.labels, job.dataset.ignored_files, trained.steps) == ({"blue": 5, "red": 12}, 2, 2)
-    pipeline = transformers.pipeline(TASK, model=str(job.config.run_folder.path / "model"))
+    pipeline = transformers.pipeline(TASK, model=str(job.config.run_folder.local_path / "model"))
     files = sorted(path for path in workspace.glob("dev-images/*/*.*") if path.stat().st_size)
     theirs = torch.cat([pipeline.preprocess(str(path))["pixel_values"] for path in files])
     torch.testing.assert_close(job.batch(epoch=None, split="validation")["pixel_values"], theirs)
@@ -108,6 +108,6 @@ def test_a_bad_image_or_layout_is_named_before_training(workspace, name, write, 
 
 
 def test_a_file_past_the_limit_is_refused(workspace, monkeypatch):
-    monkeypatch.setattr(images, "MAX_IMAGE_BYTES", 100)
+    monkeypatch.setattr(media, "MAX_FILE_BYTES", 100)
     with pytest.raises(JobError, match="over 100 bytes"):
         Prepared(workspace, TASK)

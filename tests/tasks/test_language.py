@@ -23,7 +23,11 @@ def test_documents_are_joined_and_no_token_is_dropped(workspace):
         "op<|endoftext|>",
     ]
     assert job.learnt(2) == "p<|endoftext|>"
-    assert (job.dataset.rows.train, job.dataset.skipped.train, job.dataset.truncated.train) == (3, 1, 0)
+    assert (job.dataset.rows["train"], job.dataset.skipped["train"], job.dataset.truncated["train"]) == (
+        3,
+        1,
+        0,
+    )
 
 
 def test_the_loss_and_perplexity_are_those_of_transformers(workspace):
@@ -31,7 +35,7 @@ def test_the_loss_and_perplexity_are_those_of_transformers(workspace):
     trained, _ = train(job.config)
 
     batch = job.batch(split="validation")
-    model = transformers.AutoModelForCausalLM.from_pretrained(job.config.run_folder.path / "model")
+    model = transformers.AutoModelForCausalLM.from_pretrained(job.config.run_folder.local_path / "model")
     labels = batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100)
     loss = model(batch["input_ids"], attention_mask=batch["attention_mask"], labels=labels).loss.item()
     assert trained.best.metrics == pytest.approx({"loss": loss, "perplexity": math.exp(loss)}, rel=1e-5)
@@ -46,7 +50,7 @@ def test_masks_are_new_each_epoch_and_belong_to_the_row(workspace):
     assert fixed["input_ids"].equal(job.batch(epoch=None)["input_ids"])
     assert job.batch([7, 3], epoch=1)["input_ids"][1].equal(second["input_ids"][3])
     assert not torch.isin(first["labels"], special).any()
-    assert len(first["labels"]) / (job.dataset.tokens.total - 2 * job.dataset.rows.train) == pytest.approx(
+    assert len(first["labels"]) / (job.dataset.tokens.total - 2 * job.dataset.rows["train"]) == pytest.approx(
         0.15, abs=0.01
     )
     assert (first["input_ids"] == mask).sum() / len(first["labels"]) == pytest.approx(0.8, abs=0.1)

@@ -80,7 +80,7 @@ def test_a_template_that_knows_no_tools_is_extended_and_exported(workspace):
 
     call = '<tool_call>{"name": "climb", "arguments": {"metres": 1.5}}</tool_call>'
     assert job.learnt(0) == f"{call}<|end|>Done.<|end|>"
-    exported = transformers.AutoTokenizer.from_pretrained(job.config.run_folder.path / "model")
+    exported = transformers.AutoTokenizer.from_pretrained(job.config.run_folder.local_path / "model")
     prompt = exported.apply_chat_template(chat("Up!"), TOOLS, tokenize=False, add_generation_prompt=True)
     assert json.dumps(TOOLS[0]) in prompt
     assert job.shown(0).startswith(prompt + call)
@@ -115,7 +115,11 @@ def test_rows_whose_answer_is_cut_off_are_counted_and_none_left_is_an_error(work
     rows = [{"prompt": "p" * length, "completion": "abcd"} for length in (2, 6, 8, 30)]
     job = prepared(workspace, rows, training={"maxLength": 8})
 
-    assert (job.dataset.rows.train, job.dataset.truncated.train, job.dataset.skipped.train) == (2, 1, 2)
+    assert (job.dataset.rows["train"], job.dataset.truncated["train"], job.dataset.skipped["train"]) == (
+        2,
+        1,
+        2,
+    )
     assert job.learnt(1) == "ab"
     with pytest.raises(JobError, match="no row has anything to learn within its first 8 tokens"):
         prepared(workspace, rows[2:], training={"maxLength": 8})

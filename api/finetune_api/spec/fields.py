@@ -16,7 +16,7 @@ InputLocation = Annotated[str, Field(pattern=INPUT_PATTERN, max_length=1024)]
 Location = Annotated[str, Field(pattern=LOCATION_PATTERN, max_length=1024)]
 ObjectName = Annotated[str, Field(pattern=f"^{DNS_NAME}$", max_length=253)]
 LabelValue = Annotated[str, Field(pattern=f"^{DNS_NAME}$", max_length=63)]
-Column = Annotated[int, Field(ge=1)] | Name
+NameOrNumber = Annotated[int, Field(ge=1)] | Name
 Bytes = Annotated[str, Field(pattern=QUANTITY_OF_BYTES)]
 Cores = Annotated[int, Field(ge=1)] | Annotated[str, Field(pattern=QUANTITY_OF_CORES)]
 Count = Annotated[int, Field(ge=1, le=100_000_000)]

@@ -1,24 +1,22 @@
 """What decides a built-in task's result: the model, the data and the optimizer."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
 from finetune_api.base import Rule, Section
-from finetune_api.spec.fields import Column, Count, DataLocation, InputLocation, Name
+from finetune_api.spec.columns import Columns
+from finetune_api.spec.fields import Count, DataLocation, InputLocation, Name
+from finetune_api.tasks import TASKS
 
-Metric = Literal["accuracy", "f1", "matthews_correlation", "loss"]
-TaskName = Literal["text-classification", "image-classification", "causal-lm", "masked-lm", "sft", "custom"]
+_METRICS = dict.fromkeys(metric for task in TASKS.values() for metric in task.directions)
 
-CLASSIFIERS = ["text-classification", "image-classification"]
-COLUMNS_OF = {
-    "text-classification": ["text", "textPair", "label"],
-    "image-classification": ["image", "label"],
-    "causal-lm": ["text"],
-    "masked-lm": ["text"],
-    "sft": ["prompt", "completion", "messages", "tools"],
-}
-ALL_COLUMNS = list(dict.fromkeys(name for names in COLUMNS_OF.values() for name in names))
+if TYPE_CHECKING:
+    Metric = str
+    TaskName = str
+else:
+    Metric = Literal[*_METRICS]
+    TaskName = Literal[*TASKS, "custom"]
 
 
 class Lora(Section):
@@ -62,43 +60,6 @@ class PretrainedModel(Section):
     )
 
 
-class Columns(Section):
-    text: Column | None = None
-    """The text to classify, or to model."""
-    text_pair: Column | None = None
-    """A second text, when a pair is classified. Read only if it is set."""
-    label: Column | None = None
-    """The class: a name or a number."""
-    image: Column | None = None
-    """In a table of images: the path of each, relative to the table, or in Parquet the image itself."""
-    prompt: Column | None = None
-    """For sft: the text that the model is given."""
-    completion: Column | None = None
-    """For sft: the text that the model learns to add."""
-    messages: Column | None = None
-    """For sft: a conversation. Read instead of prompt and completion if the data has it and they are not
-    set."""
-    tools: Column | None = None
-    """For sft: the functions that a conversation may call. A row may be without."""
-
-    rules = (
-        Rule(
-            "give every column by name, or every column by number for a file without a header",
-            # Comparing two types directly is over the API server's cost limit.
-            " || ".join(
-                " && ".join(f"(!has(self.{name}) || type(self.{name}) == {kind})" for name in ALL_COLUMNS)
-                for kind in ("int", "string")
-            ),
-            lambda self: len({type(column) for column in self.to_json().values()}) <= 1,
-        ),
-        Rule(
-            "set messages and tools, or prompt and completion, not both kinds",
-            "!((has(self.messages) || has(self.tools)) && (has(self.prompt) || has(self.completion)))",
-            lambda self: not ((self.messages or self.tools) and (self.prompt or self.completion)),
-        ),
-    )
-
-
 class Data(Section):
     train: DataLocation
     """The training data: a file, a folder or a pattern with *, at gs://, s3://, pvc://claim/path or, when
@@ -119,6 +80,11 @@ class Data(Section):
     similar_labels: Literal["refuse", "merge", "keep"] = "refuse"
     """What becomes of training labels that differ only as Spam, spam and spam. do, or as 1 and 1.0. merge
     makes them one class with the commonest spelling; keep makes each a class."""
+
+    @property
+    def splits(self) -> dict[str, str]:
+        """The location of each split that is given."""
+        return {name: at for name, at in {"train": self.train, "validation": self.validation}.items() if at}
 
 
 class Training(Section):
@@ -160,8 +126,8 @@ class Training(Section):
     validate_every_steps: Count | None = None
     """Steps between validations. By default one epoch. The last step is always validated."""
     best_by: Metric | None = None
-    """The validation metric that picks the exported model: by default accuracy for a classifier, otherwise
-    loss. The lower loss breaks a tie."""
+    """The validation metric that picks the exported model: by default the task's first in the
+    manual. The lower loss breaks a tie."""
     early_stopping_patience: Count | None = None
     """Ends training once this many validations in a row have found no better model."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0

@@ -7,20 +7,13 @@ from pydantic import Field, ValidationError
 
 from finetune_api.base import Json, Rule, Section
 from finetune_api.reasons import JobError, Reason
+from finetune_api.spec.columns import COLUMNS, has
 from finetune_api.spec.custom import Custom
 from finetune_api.spec.fields import HUB_NAME, Count, Location, Name, ObjectName, Seconds
-from finetune_api.spec.recipe import (
-    ALL_COLUMNS,
-    CLASSIFIERS,
-    COLUMNS_OF,
-    Data,
-    Metric,
-    PretrainedModel,
-    TaskName,
-    Training,
-)
+from finetune_api.spec.recipe import Data, Metric, PretrainedModel, TaskName, Training
 from finetune_api.spec.scheduling import Compute, Queue
 from finetune_api.spec.sweep import Sweep
+from finetune_api.tasks import TASKS, Column, Direction, TaskInfo
 
 WEB_ADDRESS = r"^https?://[^\s/@]+(/\S*)?$"
 
@@ -85,12 +78,25 @@ def _only_for(tasks: list[str], what: str, cel: str, is_set: Callable[["Spec"], 
     )
 
 
-def _column_rule(name: str) -> Rule:
+def _column_rule(column: Column) -> Rule:
     return _only_for(
-        [task for task, names in COLUMNS_OF.items() if name in names],
-        f"data.columns.{name}",
-        f"has(self.data) && has(self.data.columns.{name})",
-        lambda self: self.data and name in self.data.columns.to_json(),
+        [task.name for task in TASKS.values() if column.name in task.columns],
+        f"data.columns.{column.name}",
+        f"has(self.data) && {has(column, 'self.data.columns')}",
+        lambda self: self.data and column.name in self.data.columns.to_json(),
+    )
+
+
+def _metric_rule(task: TaskInfo) -> Rule:
+    known = list(task.directions)
+    return Rule(
+        f"for {task.name}, training.bestBy and sweep.metric must be one of {', '.join(known)}",
+        f"self.task != '{task.name}' || ((!has(self.training.bestBy) || self.training.bestBy in {known})"
+        f" && (!has(self.sweep) || !has(self.sweep.metric) || self.sweep.metric in {known}))",
+        lambda self: (
+            self.task != task.name
+            or {self.training.best_by, self.sweep and self.sweep.metric} <= {None, *known}
+        ),
     )
 
 
@@ -103,7 +109,7 @@ def _built_in_rule(name: str) -> Rule:
 
 
 _QUANTIZED = "has(self.model) && has(self.model.lora) && self.model.lora.quantize"
-_TEXT_TASKS = [task for task in COLUMNS_OF if task != "image-classification"]
+_TEXT_TASKS = [task.name for task in TASKS.values() if task.has_tokenizer]
 
 
 class Spec(Section):
@@ -167,21 +173,10 @@ class Spec(Section):
             lambda self: (self.task == "custom") == bool(self.custom),
         ),
         *map(_built_in_rule, ("model", "data", "sweep", "publish", "tracking")),
-        *map(_column_rule, ALL_COLUMNS),
+        *map(_column_rule, COLUMNS.values()),
+        *map(_metric_rule, TASKS.values()),
         _only_for(
-            CLASSIFIERS,
-            "a sweep.metric other than loss",
-            "has(self.sweep) && has(self.sweep.metric) && self.sweep.metric != 'loss'",
-            lambda self: self.sweep and self.sweep.metric not in (None, "loss"),
-        ),
-        _only_for(
-            CLASSIFIERS,
-            "a training.bestBy other than loss",
-            "has(self.training.bestBy) && self.training.bestBy != 'loss'",
-            lambda self: self.training.best_by not in (None, "loss"),
-        ),
-        _only_for(
-            ["causal-lm", "masked-lm"],
+            [task.name for task in TASKS.values() if task.trains_from_scratch],
             "model.fromScratch",
             "has(self.model) && self.model.fromScratch",
             lambda self: self.model and self.model.from_scratch,
@@ -214,7 +209,7 @@ class Spec(Section):
         """The locations that the job reads, by their fields."""
         model, data, custom = self.model, self.data, self.custom
         found = {"model.name": model.name, "model.tokenizer": model.tokenizer} if model else {}
-        found |= {"data.train": data.train, "data.validation": data.validation} if data else {}
+        found |= {f"data.{split}": location for split, location in data.splits.items()} if data else {}
         found |= {"custom.source": custom.source} if custom else {}
         return {field: location for field, location in found.items() if location}
 
@@ -237,13 +232,25 @@ class BuiltInSpec(Spec):
     data: Data
 
     @property
+    def task_info(self) -> TaskInfo:
+        return TASKS[self.task]
+
+    @property
     def learning_rate(self) -> float:
         return self.training.learning_rate or (3e-4 if self.model.lora or self.model.from_scratch else 5e-5)
 
     @property
     def best_by(self) -> Metric:
         ranks_trials = self.sweep.metric if self.sweep else None
-        return self.training.best_by or ranks_trials or ("accuracy" if self.task in CLASSIFIERS else "loss")
+        return self.training.best_by or ranks_trials or self.task_info.best_by
+
+    def merit(
+        self, metrics: dict[str, float], by: str | None = None, direction: Direction | None = None
+    ) -> tuple[float, float]:
+        """The better of two models has the greater one. The lower loss breaks a tie."""
+        by = by or self.best_by
+        sign = 1 if (direction or self.task_info.directions[by]) == "maximize" else -1
+        return sign * metrics[by], -metrics["loss"]
 
     def recipe(self, with_defaults: bool = True) -> Json:
         """The settings that decide the result. Only a spec with the same recipe may continue a run."""

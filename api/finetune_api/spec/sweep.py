@@ -4,7 +4,7 @@ import itertools
 import math
 import random
 from types import NoneType
-from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 from pydantic import Field, create_model
 from pydantic.alias_generators import to_snake
@@ -12,6 +12,7 @@ from pydantic.alias_generators import to_snake
 from finetune_api.base import Json, Section
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec.recipe import Lora, Metric, Training
+from finetune_api.tasks import Direction
 
 MAX_TRIALS = 500
 
@@ -68,8 +69,8 @@ class Sweep(Section):
     them."""
     metric: Metric | None = None
     """The validation metric that ranks the trials. By default training.bestBy."""
-    direction: Literal["minimize", "maximize"] | None = None
-    """By default loss is minimized, and the others are maximized."""
+    direction: Direction | None = None
+    """By default the metric's own: a loss or an error is minimized, and a score is maximized."""
     parallel: Annotated[int, Field(ge=1, le=4096)] | None = None
     """Trials at once. They share the job's GPUs, or its workers, equally. By default each takes one, or
     a sharded model all."""

@@ -180,26 +180,39 @@ spec:
                         maxLength: 256
                         minLength: 1
                         minimum: 1
-                        description: The text to classify, or to model.
+                        description: 'For text-classification, causal-lm, masked-lm: the text.'
                         x-kubernetes-int-or-string: true
                       textPair:
                         maxLength: 256
                         minLength: 1
                         minimum: 1
-                        description: A second text, when a pair is classified. Read only if it is set.
+                        description: 'For text-classification: a second text. It is read only if it is set.'
                         x-kubernetes-int-or-string: true
                       label:
                         maxLength: 256
                         minLength: 1
                         minimum: 1
-                        description: 'The class: a name or a number.'
+                        description: 'For text-classification, image-classification: the class, as a name or a number.'
                         x-kubernetes-int-or-string: true
                       image:
                         maxLength: 256
                         minLength: 1
                         minimum: 1
-                        description: 'In a table of images: the path of each, relative to the table, or in Parquet
-                          the image itself.'
+                        description: 'For image-classification: in a table, the image''s path or, in Parquet, the
+                          image itself.'
+                        x-kubernetes-int-or-string: true
+                      messages:
+                        maxLength: 256
+                        minLength: 1
+                        minimum: 1
+                        description: 'For sft: a conversation. It is read instead of prompt and completion if the
+                          data has it and they are not set.'
+                        x-kubernetes-int-or-string: true
+                      tools:
+                        maxLength: 256
+                        minLength: 1
+                        minimum: 1
+                        description: 'For sft: the functions that a conversation may call, if any.'
                         x-kubernetes-int-or-string: true
                       prompt:
                         maxLength: 256
@@ -213,33 +226,19 @@ spec:
                         minimum: 1
                         description: 'For sft: the text that the model learns to add.'
                         x-kubernetes-int-or-string: true
-                      messages:
-                        maxLength: 256
-                        minLength: 1
-                        minimum: 1
-                        description: 'For sft: a conversation. Read instead of prompt and completion if the data
-                          has it and they are not set.'
-                        x-kubernetes-int-or-string: true
-                      tools:
-                        maxLength: 256
-                        minLength: 1
-                        minimum: 1
-                        description: 'For sft: the functions that a conversation may call. A row may be without.'
-                        x-kubernetes-int-or-string: true
                     type: object
                     description: 'Which columns to read: by name, or by number, from 1, in a file without a header.
                       By default each has its own name.'
                     x-kubernetes-validations:
                     - rule: (!has(self.text) || type(self.text) == int) && (!has(self.textPair) || type(self.textPair)
                         == int) && (!has(self.label) || type(self.label) == int) && (!has(self.image) || type(self.image)
+                        == int) && (!has(self.messages) || type(self.messages) == int) && (!has(self.tools) || type(self.tools)
                         == int) && (!has(self.prompt) || type(self.prompt) == int) && (!has(self.completion) ||
-                        type(self.completion) == int) && (!has(self.messages) || type(self.messages) == int) &&
-                        (!has(self.tools) || type(self.tools) == int) || (!has(self.text) || type(self.text) ==
-                        string) && (!has(self.textPair) || type(self.textPair) == string) && (!has(self.label) ||
-                        type(self.label) == string) && (!has(self.image) || type(self.image) == string) && (!has(self.prompt)
-                        || type(self.prompt) == string) && (!has(self.completion) || type(self.completion) == string)
-                        && (!has(self.messages) || type(self.messages) == string) && (!has(self.tools) || type(self.tools)
-                        == string)
+                        type(self.completion) == int) || (!has(self.text) || type(self.text) == string) && (!has(self.textPair)
+                        || type(self.textPair) == string) && (!has(self.label) || type(self.label) == string) &&
+                        (!has(self.image) || type(self.image) == string) && (!has(self.messages) || type(self.messages)
+                        == string) && (!has(self.tools) || type(self.tools) == string) && (!has(self.prompt) ||
+                        type(self.prompt) == string) && (!has(self.completion) || type(self.completion) == string)
                       message: give every column by name, or every column by number for a file without a header
                     - rule: '!((has(self.messages) || has(self.tools)) && (has(self.prompt) || has(self.completion)))'
                       message: set messages and tools, or prompt and completion, not both kinds
@@ -372,13 +371,14 @@ spec:
                     description: Steps between validations. By default one epoch. The last step is always validated.
                   bestBy:
                     enum:
+                    - loss
                     - accuracy
                     - f1
                     - matthews_correlation
-                    - loss
+                    - perplexity
                     type: string
-                    description: 'The validation metric that picks the exported model: by default accuracy for a
-                      classifier, otherwise loss. The lower loss breaks a tie.'
+                    description: 'The validation metric that picks the exported model: by default the task''s first
+                      in the manual. The lower loss breaks a tie.'
                   earlyStoppingPatience:
                     maximum: 100000000
                     minimum: 1
@@ -923,10 +923,11 @@ spec:
                       training.seed decides them.
                   metric:
                     enum:
+                    - loss
                     - accuracy
                     - f1
                     - matthews_correlation
-                    - loss
+                    - perplexity
                     type: string
                     description: The validation metric that ranks the trials. By default training.bestBy.
                   direction:
@@ -934,7 +935,8 @@ spec:
                     - minimize
                     - maximize
                     type: string
-                    description: By default loss is minimized, and the others are maximized.
+                    description: 'By default the metric''s own: a loss or an error is minimized, and a score is
+                      maximized.'
                   parallel:
                     maximum: 4096
                     minimum: 1
@@ -1308,20 +1310,35 @@ spec:
               message: data.columns.label is only for text-classification, image-classification
             - rule: '!(has(self.data) && has(self.data.columns.image)) || self.task in [''image-classification'']'
               message: data.columns.image is only for image-classification
-            - rule: '!(has(self.data) && has(self.data.columns.prompt)) || self.task in [''sft'']'
-              message: data.columns.prompt is only for sft
-            - rule: '!(has(self.data) && has(self.data.columns.completion)) || self.task in [''sft'']'
-              message: data.columns.completion is only for sft
             - rule: '!(has(self.data) && has(self.data.columns.messages)) || self.task in [''sft'']'
               message: data.columns.messages is only for sft
             - rule: '!(has(self.data) && has(self.data.columns.tools)) || self.task in [''sft'']'
               message: data.columns.tools is only for sft
-            - rule: '!(has(self.sweep) && has(self.sweep.metric) && self.sweep.metric != ''loss'') || self.task
-                in [''text-classification'', ''image-classification'']'
-              message: a sweep.metric other than loss is only for text-classification, image-classification
-            - rule: '!(has(self.training.bestBy) && self.training.bestBy != ''loss'') || self.task in [''text-classification'',
-                ''image-classification'']'
-              message: a training.bestBy other than loss is only for text-classification, image-classification
+            - rule: '!(has(self.data) && has(self.data.columns.prompt)) || self.task in [''sft'']'
+              message: data.columns.prompt is only for sft
+            - rule: '!(has(self.data) && has(self.data.columns.completion)) || self.task in [''sft'']'
+              message: data.columns.completion is only for sft
+            - rule: self.task != 'text-classification' || ((!has(self.training.bestBy) || self.training.bestBy in
+                ['loss', 'accuracy', 'f1', 'matthews_correlation']) && (!has(self.sweep) || !has(self.sweep.metric)
+                || self.sweep.metric in ['loss', 'accuracy', 'f1', 'matthews_correlation']))
+              message: for text-classification, training.bestBy and sweep.metric must be one of loss, accuracy,
+                f1, matthews_correlation
+            - rule: self.task != 'image-classification' || ((!has(self.training.bestBy) || self.training.bestBy
+                in ['loss', 'accuracy', 'f1', 'matthews_correlation']) && (!has(self.sweep) || !has(self.sweep.metric)
+                || self.sweep.metric in ['loss', 'accuracy', 'f1', 'matthews_correlation']))
+              message: for image-classification, training.bestBy and sweep.metric must be one of loss, accuracy,
+                f1, matthews_correlation
+            - rule: self.task != 'causal-lm' || ((!has(self.training.bestBy) || self.training.bestBy in ['loss',
+                'perplexity']) && (!has(self.sweep) || !has(self.sweep.metric) || self.sweep.metric in ['loss',
+                'perplexity']))
+              message: for causal-lm, training.bestBy and sweep.metric must be one of loss, perplexity
+            - rule: self.task != 'masked-lm' || ((!has(self.training.bestBy) || self.training.bestBy in ['loss',
+                'perplexity']) && (!has(self.sweep) || !has(self.sweep.metric) || self.sweep.metric in ['loss',
+                'perplexity']))
+              message: for masked-lm, training.bestBy and sweep.metric must be one of loss, perplexity
+            - rule: self.task != 'sft' || ((!has(self.training.bestBy) || self.training.bestBy in ['loss', 'perplexity'])
+                && (!has(self.sweep) || !has(self.sweep.metric) || self.sweep.metric in ['loss', 'perplexity']))
+              message: for sft, training.bestBy and sweep.metric must be one of loss, perplexity
             - rule: '!(has(self.model) && self.model.fromScratch) || self.task in [''causal-lm'', ''masked-lm'']'
               message: model.fromScratch is only for causal-lm, masked-lm
             - rule: '!(has(self.model) && has(self.model.tokenizer)) || self.task in [''text-classification'', ''causal-lm'',

@@ -168,7 +168,7 @@ def predict(model: str, inputs: tuple[str, ...], no_chat: bool, output: str | No
             f"{label if label.isprintable() else ascii(label)} {score:.3f}"
             for label, score in answer.get("labels", {}).items()
         )
-        click.echo(answer.get("text", ", ".join(scores)))
+        click.echo(f"{answer['value']:.6g}" if "value" in answer else answer.get("text", ", ".join(scores)))
     return None
 
 

@@ -15,7 +15,8 @@ from finetune_api.base import Json
 from finetune_api.protocol import REPORT_FILE, ProgressReport
 
 if TYPE_CHECKING:
-    from finetune_runtime.run_folder.layout import Result, RunFolder
+    from finetune_api.result import Result
+    from finetune_runtime.run_folder.layout import RunFolder
 
 LINE_SECONDS = 10
 CLASSES_SHOWN = 20

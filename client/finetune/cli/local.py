@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import click
 
 from finetune.cli.options import echo_data, job_from, manifest_options
-from finetune.errors import InvalidJob, NotAvailable
+from finetune.errors import InvalidJob, needing_train_extra
 from finetune.jobs import FineTuneJob
-from finetune.scaffold import MODELS, scaffold_manifest
+from finetune_api.tasks import TASKS
 
 if TYPE_CHECKING:
     from finetune_runtime.entrypoints.local.run import LocalRun
@@ -24,13 +24,16 @@ run_dir_option = click.option(
 @click.command()
 @click.argument("data", type=click.Path(path_type=Path))
 @click.argument("file", type=click.Path(path_type=Path), default="job.yaml")
-@click.option("--task", type=click.Choice(list(MODELS)), help="By default it is guessed from the data.")
+@click.option("--task", type=click.Choice(list(TASKS)), help="By default it is guessed from the data.")
 @click.option("--model", help="A Hub name or a folder. By default a small model for the task.")
-def init(data: Path, file: Path, task: str | None, model: str | None) -> None:
+@click.option("--encoding", help="Of the text, such as windows-1252. By default utf-8.")
+def init(data: Path, file: Path, task: str | None, model: str | None, encoding: str | None) -> None:
     """Write a first manifest for the file or folder DATA, to FILE or job.yaml."""
+    from finetune.scaffold import scaffold_manifest
+
     if file.exists():
         raise InvalidJob(f"{file} exists already. Name another file after the data.")
-    file.write_text(manifest := scaffold_manifest(data, file.parent, task, model), encoding="utf-8")
+    file.write_text(manifest := scaffold_manifest(data, file.parent, task, model, encoding), encoding="utf-8")
     click.echo(manifest)
     click.echo(
         f"Wrote {file}. Check its columns, then `finetune run` it here or `finetune submit` it.", err=True
@@ -87,13 +90,9 @@ def render(file: Path, changes: tuple[str, ...]) -> None:
 
 
 def _local_run(job: FineTuneJob, run_dir: str | None) -> "LocalRun":
-    try:
+    with needing_train_extra():
         from finetune_runtime.entrypoints.local.built_in import LocalBuiltIn
         from finetune_runtime.entrypoints.local.script import LocalScript
-    except ModuleNotFoundError as error:
-        raise NotAvailable(
-            f"This needs {error.name}. Install finetune-operator with its `train` extra."
-        ) from None
     scratch = tempfile.TemporaryDirectory(prefix="finetune-", ignore_cleanup_errors=True)
     kind = LocalScript if job.spec.custom else LocalBuiltIn
     return kind(job, job.base, Path(click.get_current_context().with_resource(scratch)), run_dir)

@@ -10,6 +10,7 @@ from finetune.errors import InvalidJob
 from finetune.jobs import FineTuneJob
 from finetune_api.base import Json
 from finetune_api.locations import UPLOAD_SCHEME, is_address
+from finetune_api.tasks import TASKS
 
 MAX_BYTES = 5 * 2**30
 MAX_FILES = 20_000
@@ -66,12 +67,10 @@ def _named(job: FineTuneJob, field: str, location: str) -> tuple[Path, str, list
     if path.is_dir():
         return path, "", list(_files_below(path, field))
     if path.is_file():
-        if (
-            job.spec.task == "image-classification"
-            and field.startswith("data.")
-            and path.suffix != ".parquet"
-        ):
-            raise InvalidJob(f"spec.{field}: a table's images are not uploaded with it. {_REMEDY}")
+        if field.startswith("data.") and TASKS[job.spec.task].reads_other_files and path.suffix != ".parquet":
+            raise InvalidJob(
+                f"spec.{field}: the files that a table names are not uploaded with it. {_REMEDY}"
+            )
         return path.parent, path.name, [path]
     pattern = "*".join(map(glob.escape, str(path).split("*")))
     if matches := sorted(filter(Path.is_file, map(Path, glob.iglob(pattern, recursive=True)))):  # noqa: PTH207

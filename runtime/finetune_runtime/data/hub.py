@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl
 
 import httpx2
 
-from finetune_runtime.data.columns import bad_data
+from finetune_runtime.data.file import bad_data
 from finetune_runtime.storage import StoragePath, storage_path
 
 _SPLIT = re.compile(r"hf://datasets/(?P<name>[^/]+/[^/@?]+)(@(?P<revision>[^/?]+))?(\?(?P<query>.*))?")

@@ -6,28 +6,31 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from finetune_api.spec import Data
-from finetune_runtime.data.columns import bad_data
+from finetune_runtime.data.file import bad_data
 
 MAX_CLASSES = 10_000
-
-_REMEDY = "Check that spec.data.columns.label names the column of classes."
 
 
 @dataclass
 class LabelCounter:
     """The labels of a source, as they were written."""
 
+    column: str
     counts: Counter[str] = field(default_factory=Counter)
     first_seen: dict[str, str] = field(default_factory=dict)
 
-    def add(self, written: str, where: str) -> str:
+    @property
+    def remedy(self) -> str:
+        return f"Check that spec.data.columns.{self.column} names the column of classes."
+
+    def add(self, written: str, where: str, count: int = 1) -> str:
         """Returns the label without the differences that nobody can see."""
         label = unicodedata.normalize("NFC", written.strip())
-        self.counts[label] += 1
+        self.counts[label] += count
         self.first_seen.setdefault(label, where)
         if len(self.counts) > MAX_CLASSES:
             raise bad_data(
-                where, f"there are more different labels than the limit of {MAX_CLASSES:,}. {_REMEDY}"
+                where, f"there are more different labels than the limit of {MAX_CLASSES:,}. {self.remedy}"
             )
         return label
 
@@ -40,8 +43,9 @@ class LabelEncoder:
     """The class of every spelling."""
 
 
-def fit_label_encoder(source: str, train: LabelCounter, validation: LabelCounter, data: Data) -> LabelEncoder:
-    _require_plausible(source, train, by_number=isinstance(data.columns.label, int))
+def fit_label_encoder(source: str, splits: dict[str, LabelCounter], data: Data) -> LabelEncoder:
+    train = splits["train"]
+    _require_plausible(source, train, by_number=isinstance(data.columns.to_json().get(train.column), int))
     kinds: dict[str, list[str]] = {}
     for label, _ in train.counts.most_common():
         kinds.setdefault(_plainly(label), []).append(label)
@@ -55,7 +59,7 @@ def fit_label_encoder(source: str, train: LabelCounter, validation: LabelCounter
             )
         for label in (commonest, *others):
             class_of[label] = label if data.similar_labels == "keep" else commonest
-    for label, where in validation.first_seen.items():
+    for label, where in (seen for split in splits.values() for seen in split.first_seen.items()):
         if label not in class_of:
             alike = {class_of[other] for other in kinds.get(_plainly(label), [])}
             if len(alike) != 1 or data.similar_labels == "keep":
@@ -67,7 +71,7 @@ def fit_label_encoder(source: str, train: LabelCounter, validation: LabelCounter
     names = sorted(set(class_of.values()), key=_sort_key)
     if len(names) < 2:
         raise bad_data(
-            source, f"every row has the label {names[0]!r}, so there is nothing to learn. {_REMEDY}"
+            source, f"every row has the label {names[0]!r}, so there is nothing to learn. {train.remedy}"
         )
     numbers = {name: number for number, name in enumerate(names)}
     return LabelEncoder(names, {label: numbers[name] for label, name in class_of.items()})
@@ -76,7 +80,7 @@ def fit_label_encoder(source: str, train: LabelCounter, validation: LabelCounter
 def _require_plausible(source: str, train: LabelCounter, by_number: bool) -> None:
     singles = [label for label, count in train.counts.items() if count == 1]
     if len(singles) == len(train.counts):
-        raise bad_data(source, f"no two rows have the same label. {_REMEDY}")
+        raise bad_data(source, f"no two rows have the same label. {train.remedy}")
     if by_number and singles == [first := next(iter(train.counts))]:
         problem = (
             f"only this row has the label {first!r}, so it looks like a header. Give the columns by name."

@@ -3,11 +3,9 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from finetune_runtime.data.sampler import Indices
 
@@ -40,8 +38,8 @@ class Shards:
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def column(self, name: str) -> NDArray[Any]:
-        return np.concatenate([batch[name].to_numpy() for batch in self._batches])
+    def column(self, name: str) -> pa.ChunkedArray:
+        return pa.chunked_array([batch[name] for batch in self._batches])
 
     def take(self, rows: Indices) -> pa.RecordBatch:
         numbers = np.searchsorted(self._starts, rows, side="right") - 1

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from finetune_api.reasons import Reason
-from finetune_runtime.data.columns import bad_data
+from finetune_runtime.data.file import bad_data
 from finetune_runtime.data.hub import files_of_split, names_a_split
 from finetune_runtime.storage import StoragePath, storage_path
 from finetune_runtime.storage.copies import checksum

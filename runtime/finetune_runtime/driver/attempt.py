@@ -8,11 +8,12 @@ from typing import Protocol
 
 from finetune_api.protocol import Outcome, ProgressReport
 from finetune_api.reasons import WITHOUT_RETRY, Reason
+from finetune_api.result import Result
 from finetune_runtime.driver.recorder import AttemptRecorder
 from finetune_runtime.driver.retry_policy import final_outcome, success_outcome
 from finetune_runtime.engine.events import AttemptEnded
 from finetune_runtime.reporting.html.page import save_report
-from finetune_runtime.run_folder.layout import Result, RunFolder
+from finetune_runtime.run_folder.layout import RunFolder
 from finetune_runtime.storage.errors import storage_errors
 from finetune_runtime.utils.logs import logging_to
 from finetune_runtime.utils.stop_signal import StopSignal

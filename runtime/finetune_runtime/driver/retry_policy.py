@@ -4,9 +4,10 @@ import logging
 
 from finetune_api.protocol import Outcome, ProgressReport
 from finetune_api.reasons import RETRYABLE, WITHOUT_RETRY, JobError, Reason, one_line
+from finetune_api.result import Result
 from finetune_runtime.engine.events import AttemptEnded
 from finetune_runtime.run_folder.attempts import progress_report_of
-from finetune_runtime.run_folder.layout import Result, RunFolder
+from finetune_runtime.run_folder.layout import RunFolder
 
 log = logging.getLogger(__name__)
 

@@ -47,7 +47,8 @@ def build_train_config(
     dataset = encoded.dataset
     classes = f", {len(dataset.labels):,} classes" if dataset.labels else ""
     log.info(
-        "%s", f"{dataset.rows.train:,} training rows, {dataset.rows.validation:,} validation rows{classes}."
+        "%s",
+        f"{dataset.rows['train']:,} training rows, {dataset.rows['validation']:,} validation rows{classes}.",
     )
     for caution in dataset.cautions():
         log.warning("%s", caution)

@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass, replace
 
 from finetune_api.reasons import Reason
+from finetune_api.result import Result
 from finetune_runtime.driver.attempt import RunContext
 from finetune_runtime.driver.recorder import AttemptRecorder
 from finetune_runtime.driver.setup import build_train_config
@@ -24,7 +25,6 @@ from finetune_runtime.engine.events import (
 from finetune_runtime.prepare.inputs import Inputs
 from finetune_runtime.reporting.trackers.group import Trackers, trackers_for
 from finetune_runtime.run_folder.dataset import StagedDataset
-from finetune_runtime.run_folder.layout import Result
 from finetune_runtime.workers.worker import Hardware
 from finetune_runtime.workers.worker_group import Launch
 

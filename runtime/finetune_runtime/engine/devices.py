@@ -1,8 +1,9 @@
-"""What differs between a CPU and a GPU: the arithmetic, the random numbers and the clock."""
+"""What differs between a CPU and a GPU: the arithmetic, the random numbers, the clock and copies."""
 
 import time
 
 import torch
+from torch import Tensor
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
@@ -28,3 +29,12 @@ def time_when_done(device: torch.device) -> float:
     if device.type == "cuda":
         torch.cuda.current_stream().synchronize()
     return time.perf_counter()
+
+
+def on_device(batch: dict[str, Tensor], device: torch.device) -> dict[str, Tensor]:
+    return {name: pinned(tensor, device).to(device, non_blocking=True) for name, tensor in batch.items()}
+
+
+def pinned(tensor: Tensor, target: torch.device) -> Tensor:
+    """A copy from ordinary memory may wait for the GPU."""
+    return tensor.pin_memory() if tensor.is_cpu and target.type == "cuda" else tensor

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import safetensors.torch
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -51,23 +53,29 @@ class DistContext:
 
     def gather(self, *numbers: float) -> Tensor:
         """A row for each rank."""
-        return self.gather_rows([torch.tensor([numbers], dtype=torch.float64)])
+        rows = torch.zeros(self.size, len(numbers), dtype=torch.float64)
+        rows[self.rank] = torch.tensor(numbers, dtype=torch.float64)
+        self.all_reduce(rows)
+        return rows
 
     def first_text(self, text: str | None) -> str | None:
         """That of the first rank which has any."""
-        own = (text or "").encode(errors="replace")[:_TEXT_BYTES].ljust(_TEXT_BYTES, b"\0")
-        texts = (bytes(row).rstrip(b"\0") for row in self.gather(*own).long().tolist())
+        texts = self._gather_bytes((text or "").encode(errors="replace")[:_TEXT_BYTES])
         return next((found.decode(errors="ignore") for found in texts if found), None)
 
-    def gather_rows(self, micro_batches: list[Tensor]) -> Tensor:
-        """Every rank's rows, on every rank. A rank may have none."""
-        own = torch.cat(micro_batches).double() if micro_batches else torch.zeros(0, 0, dtype=torch.float64)
-        shapes = torch.zeros(self.size, 2, dtype=torch.int64)
-        shapes[self.rank] = torch.tensor(own.shape)
-        self.all_reduce(shapes)
-        rows = torch.zeros(int(shapes[:, 0].sum()), int(shapes[:, 1].max()), dtype=torch.float64)
-        if micro_batches:
-            start = int(shapes[: self.rank, 0].sum())
-            rows[start : start + len(own)] = own
-        self.all_reduce(rows)
-        return rows
+    def gather_tensors(self, own: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Every rank's, joined by name in rank order, on every rank's CPU. A rank may have none."""
+        own = {name: tensor.cpu().contiguous() for name, tensor in own.items()}
+        if self.size == 1:
+            return own
+        parts = [safetensors.torch.load(part) for part in self._gather_bytes(safetensors.torch.save(own))]
+        return {name: torch.cat([part[name] for part in parts if part]) for name in max(parts, key=len)}
+
+    def _gather_bytes(self, own: bytes) -> list[bytes]:
+        """torch's `all_gather_object` would unpickle what arrives."""
+        sizes = self.gather(len(own)).long().flatten().tolist()
+        content = torch.zeros(sum(sizes) + 1, dtype=torch.uint8)
+        parts = content[:-1].split(sizes)
+        parts[self.rank].numpy()[:] = np.frombuffer(own, np.uint8)
+        self.all_reduce(content)
+        return [part.numpy().tobytes() for part in parts]

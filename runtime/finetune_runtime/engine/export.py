@@ -9,7 +9,6 @@ import torch
 
 from finetune_api.protocol import MODEL_FOLDER
 from finetune_runtime.data.dataset import ArrowDataset
-from finetune_runtime.engine import findings
 from finetune_runtime.engine.checkpointer import load_checkpoint
 from finetune_runtime.engine.config import TrainConfig
 from finetune_runtime.engine.model import build_export_model, trainable
@@ -21,11 +20,8 @@ from finetune_runtime.run_folder.findings import Findings
 from finetune_runtime.run_folder.layout import ADAPTER_FOLDER, RunFolder
 from finetune_runtime.run_folder.records import write_record
 from finetune_runtime.storage.copies import upload_folder
-from finetune_runtime.tasks.causal_lm import CausalLmBase
 
 log = logging.getLogger(__name__)
-
-_MAX_FILE_SIZE = "2GB"
 
 
 def export(
@@ -38,6 +34,7 @@ def export(
         raise OSError(f"the best checkpoint, {best.checkpoint}, is damaged")
     model, adapted = build_export_model(config, task, executor.device, executor.dtype)
     load_checkpoint(checkpoints.path / best.checkpoint, checkpoint, {"model": trainable(model)}, verify=True)
+    task.finish_model(model)
 
     # save_pretrained renames its files, which a bucket cannot.
     with tempfile.TemporaryDirectory(dir=config.model.scratch) as scratch:
@@ -48,22 +45,22 @@ def export(
             if adapted:
                 _save_adapter(adapted, config, Path(scratch) / ADAPTER_FOLDER)
                 model = merged(adapted)
-            model.save_pretrained(folder, max_shard_size=_MAX_FILE_SIZE)
+            task.save_model(model, folder)
         task.processor.save_pretrained(folder)
-        card = model_card(spec, config.model, task.pipeline, best.metrics, best.step)
+        card = model_card(spec, config.model, best.metrics, best.step)
         (folder / "README.md").write_text(card, encoding="utf-8")
         upload_folder(Path(scratch), config.run_folder)
         if spec.publish:
             upload(spec.publish, folder)
             log.info("Published to %s.", spec.publish.repo)
 
-    if isinstance(task, CausalLmBase):
-        if executor.device.type == "cuda" and not executor.sharded:  # the export is on the CPU
-            load_checkpoint(checkpoints.path / best.checkpoint, checkpoint, {"model": executor.weights})
-            found = findings.of_writer(task, executor.model, validation, executor.dtype)
-        else:
-            found = findings.of_writer(task, model, validation, torch.float32)
-    if found:
+    def best_model() -> tuple[Any, torch.dtype]:
+        if executor.device.type == "cpu" or executor.sharded:
+            return model, torch.float32
+        load_checkpoint(checkpoints.path / best.checkpoint, checkpoint, {"model": executor.weights})
+        return executor.model, executor.dtype
+
+    if found := task.evaluator().final_findings(best_model, validation) or found:
         write_record(RunFolder(config.run_folder).findings, found)
 
 

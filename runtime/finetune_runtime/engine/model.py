@@ -16,16 +16,19 @@ from finetune_runtime.models.loader import Loaded, ModelLoader
 from finetune_runtime.models.lora import add_adapters
 from finetune_runtime.run_folder.dataset import PROCESSOR_FOLDER
 from finetune_runtime.storage import storage_path
-from finetune_runtime.tasks import TASKS, Task
+from finetune_runtime.tasks import task_class
+from finetune_runtime.tasks.base import Task
 
 
 def build_task(config: TrainConfig, rows_folder: Path) -> Task:
-    kind, dataset = TASKS[config.spec.task], config.encoded.dataset
+    kind, dataset = task_class(config.spec.task), config.encoded.dataset
     files = ModelFiles(
         "The run's tokenizer", "", config.model.scratch, storage_path(rows_folder / PROCESSOR_FOLDER)
     )
     processor = kind.load_processor(ModelLoader(files, None, config.spec.model.trust_remote_code))
-    return kind(config.spec, processor, dataset.max_length or 0, list(dataset.labels or ()))
+    return kind(
+        config.spec, processor, dataset.max_length or 0, list(dataset.labels or ()), dataset.statistics or {}
+    )
 
 
 def build_model(
@@ -106,7 +109,7 @@ def _load(config: TrainConfig, task: Task) -> Loaded:
 
 def _adapt(loaded: Loaded, task: Task) -> Any:
     lora = task.spec.model.lora
-    return lora and add_adapters(loaded, lora, task.peft_type, trains_head=bool(task.labels))
+    return lora and add_adapters(loaded, lora, task.peft_type, trains_head=task.trains_whole_head)
 
 
 def _floats(model: nn.Module) -> list[Tensor]:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import ceil
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,14 +14,14 @@ from finetune_api.reasons import JobError, Reason
 from finetune_runtime.data.dataset import ArrowDataset
 from finetune_runtime.data.sampler import Indices, RowRng, make_micro_batches
 from finetune_runtime.engine.config import TrainConfig
-from finetune_runtime.engine.devices import choose_dtype, seed_dropout
+from finetune_runtime.engine.devices import choose_dtype
 from finetune_runtime.engine.distributed import DistContext
+from finetune_runtime.engine.global_batch import GlobalBatch
 from finetune_runtime.engine.model import build_model, set_training, trainable
 from finetune_runtime.engine.optimizer import Optimizer
 from finetune_runtime.engine.paths.plain import Path, PlainPath
 from finetune_runtime.engine.paths.sketch import WrongResult
-from finetune_runtime.tasks import Task
-from finetune_runtime.tasks.base import Batch
+from finetune_runtime.tasks.base import Batch, Task
 
 log = logging.getLogger(__name__)
 
@@ -100,18 +101,17 @@ class StepExecutor:
     def update(self, step: int) -> Tensor:
         return self.optimizer.update(step, self.path.update)
 
-    def score(self, split: ArrowDataset, batch: Indices) -> tuple[list[tuple[Tensor, Indices]], Fault]:
-        """The task's scores for this rank's rows: pieces that are still on the device, with their rows."""
+    def forward[T](
+        self, function: Callable[[Any, Batch], T], split: ArrowDataset, batch: Indices
+    ) -> tuple[list[tuple[T, Indices]], Fault]:
+        """What the function gives for each of this rank's micro-batches in evaluation, with its rows."""
         path, micro_batches = self.path, list(self._collated(split, batch, None))
-        scored: list[tuple[Tensor, Indices]] = []
+        results: list[tuple[T, Indices]] = []
         if path.model.training:
             path.model.eval()
-        fault = self._guarded(
-            lambda: scored.extend(
-                (path.score(path.lay_out(micro_batch)), rows) for micro_batch, rows in micro_batches
-            )
-        )
-        return [(scores, rows) for scores, rows in scored if len(rows)], fault
+        lazily = ((path.forward(function, path.lay_out(each)), rows) for each, rows in micro_batches)
+        fault = self._guarded(lambda: results.extend(lazily))
+        return [(result, rows) for result, rows in results if len(rows)], fault
 
     def halve_micro_batch(self) -> None:
         if self.micro_batch_size == 1:
@@ -128,17 +128,11 @@ class StepExecutor:
         return make_micro_batches(share, split.sizes, self.micro_batch_size, self._max_tokens)
 
     def _backward(self, micro_batches: list[Batch], step: int) -> None:
-        path = self.path
-        if not path.model.training:
-            set_training(path.model)
-        batches = [path.lay_out(micro_batch) for micro_batch in micro_batches]
-        for number, batch in enumerate(batches):
-            path.prepare(batch, number == 0)
+        if not self.path.model.training:
+            set_training(self.path.model)
         seed = np.random.SeedSequence([self._seed, step, self._group.rank]).generate_state(1)[0]
-        seed_dropout(int(seed), self.device)
-        for number, batch in enumerate(batches):
-            path.backward(batch, number == 0, number == len(batches) - 1)
-        if not batches:
+        GlobalBatch(micro_batches, self.path, self._group, int(seed)).train(self.task)
+        if not micro_batches:
             self.gradients.clear()
 
     def _guarded(self, work: Callable[[], None]) -> Fault:

@@ -6,15 +6,11 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 
-import numpy as np
-import torch
-
 from finetune_api.base import now
 from finetune_api.reasons import Reason
 from finetune_api.status import Execution, Progress, SavedCheckpoint
 from finetune_runtime.data.dataset import ArrowDataset
-from finetune_runtime.data.sampler import BatchSampler, Indices, make_micro_batches
-from finetune_runtime.engine import findings
+from finetune_runtime.data.sampler import BatchSampler
 from finetune_runtime.engine.checkpointer import (
     AsyncCheckpointer,
     StateDicts,
@@ -24,6 +20,7 @@ from finetune_runtime.engine.checkpointer import (
 from finetune_runtime.engine.config import TrainConfig
 from finetune_runtime.engine.dataloader import StepLoader
 from finetune_runtime.engine.distributed import DistContext
+from finetune_runtime.engine.evaluation import evaluate
 from finetune_runtime.engine.events import (
     CheckpointSaved,
     MetricsLogged,
@@ -45,7 +42,6 @@ from finetune_runtime.run_folder.metrics import curve_of
 from finetune_runtime.storage.copies import fetch
 from finetune_runtime.storage.errors import storage_errors
 from finetune_runtime.tasks.base import Batch
-from finetune_runtime.tasks.common.classifier import Classifier
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +50,7 @@ LOSS_WINDOW = 20
 
 
 class Trainer:
-    """Every rank runs the same loop and takes the same turns. Only the leader writes and reports."""
+    """Every rank runs the same loop and makes the same decisions. Only the main rank writes and reports."""
 
     def __init__(
         self,
@@ -173,40 +169,30 @@ class Trainer:
         return self._step > 0 and self._step % interval == 0 and not done
 
     def _validate(self) -> None:
-        """Scores every row once. Told to stop, it gives up, and the next attempt validates this step."""
-        # Longest first: rows of like length need little padding, and memory runs out early or not at all.
-        sizes = self._validation_rows.sizes
-        scores: list[tuple[torch.Tensor, Indices]] = []
-        for batch in make_micro_batches(np.arange(len(sizes)), sizes, self._training.batch_size, None):
+        """Told to stop, it gives up, and the next attempt validates this step."""
+
+        def must_stop() -> bool:
             self._report(Reason.VALIDATING)
-            while True:
-                scored, fault = self._executor.score(self._validation_rows, batch)
-                failed, self._stopping = self._group.any_rank(bool(fault), self._must_stop())
-                if self._stopping:
-                    return
-                if not failed:
-                    break
-                self._recover(fault)
-            scores += scored
-        task = self._executor.task
-        # A classifier's scores get their rows' numbers as a last column, to find its mistakes by.
-        micro_batches = [
-            torch.cat([found.cpu().double(), torch.tensor(rows)[:, None]], 1) if task.labels else found.cpu()
-            for found, rows in scores
-        ]
-        all_scores = self._group.gather_rows(micro_batches).numpy()
+            return self._must_stop()
+
+        self._report(Reason.VALIDATING)
+        evaluator, rows, spec = self._executor.task.evaluator(), self._validation_rows, self._config.spec
+        outputs = evaluate(evaluator, rows, self._executor, self._group, must_stop, self._recover)
+        if outputs is None:
+            self._stopping = True
+            return
         self._losses.known(wait=True)
-        metrics = task.metrics(all_scores)
+        metrics = evaluator.metrics(outputs)
         if not math.isfinite(metrics["loss"]):
             raise loss_not_finite(self._step)
 
         earlier = [done for done in self._validations if done.step != self._step]
         self._validations = [*earlier, Validation(step=self._step, metrics=metrics)]
-        if self._best is None or self._merit(metrics) > self._merit(self._best.metrics):
+        if self._best is None or spec.merit(metrics) > spec.merit(self._best.metrics):
             name = checkpoint_name(self._step, self._config.attempt)
             self._best, self._save_due = Best(step=self._step, metrics=metrics, checkpoint=name), True
-            if isinstance(task, Classifier) and self._group.is_main:
-                self._findings = findings.of_classifier(task, all_scores, self._validation_rows)
+            if self._group.is_main:
+                self._findings = evaluator.findings(outputs, rows)
         self._save_due |= self._step == self._total_steps or self._should_stop_early()
         if self._group.is_main:
             scored_as = ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
@@ -224,10 +210,6 @@ class Trainer:
         return self._group.any_rank(self._group.is_main and not self._should_continue(self._validations[-1]))[
             0
         ]
-
-    def _merit(self, metrics: dict[str, float]) -> tuple[float, float]:
-        chosen = self._config.spec.best_by
-        return 0 if chosen == "loss" else metrics[chosen], -metrics["loss"]
 
     def _save(self) -> None:
         self._losses.known(wait=True)

@@ -15,16 +15,14 @@ from finetune_runtime.models.files import ModelFiles
 _PASSING_STATUSES = (408, 429)
 
 
-def model_card(
-    spec: BuiltInSpec, base: ModelFiles, pipeline: str, metrics: dict[str, float], steps: int
-) -> str:
+def model_card(spec: BuiltInSpec, base: ModelFiles, metrics: dict[str, float], steps: int) -> str:
     """It names no data file and no folder: the card may become public."""
     on_hub = base.folder is None and not spec.model.from_scratch
     is_adapter = spec.model.lora and not spec.model.lora.merge
     header = ModelCardData(
         base_model=base.name if on_hub else None,
         library_name="peft" if is_adapter else "transformers",
-        pipeline_tag=pipeline,
+        pipeline_tag=spec.task_info.pipeline,
         tags=["finetune-operator"],
     )
     start = f"`{base.name}`" if on_hub else "random weights" if spec.model.from_scratch else "a private model"

@@ -1,4 +1,4 @@
-"""Reads a source once, to disk, noting what can only be judged over all of its rows."""
+"""Reads a split once, to disk, noting what can only be judged over all of its rows."""
 
 import hashlib
 from array import array
@@ -9,70 +9,65 @@ from pathlib import Path
 import pyarrow as pa
 
 from finetune_api.reasons import Reason
-from finetune_api.spec import Data
-from finetune_runtime.data.columns import ORIGIN, Row, bad_data
-from finetune_runtime.data.labels import LabelCounter
+from finetune_runtime.data.features.base import Target
+from finetune_runtime.data.file import ORIGIN, Row, bad_data
+from finetune_runtime.data.rows import SkipStats, read_rows
+from finetune_runtime.data.schema import Schema
 from finetune_runtime.data.shards import write_shards
 from finetune_runtime.data.sources import Source
-from finetune_runtime.data.tables import SkipStats
 from finetune_runtime.storage.errors import reading
-from finetune_runtime.tasks import Task
 
 # A tokenizer needs a hundred times its input in memory, and Ray's object store holds only a few shards.
 BATCH_BYTES = 2**19
 BATCH_ROWS = 4096
 SHARD_BYTES = 4 * 2**20
 
-_IMAGE_BATCH_BYTES = 2**22
-_NOT_INPUT = (ORIGIN, "label")
+_MEDIA_BATCH_BYTES = 2**22
 
 
 @dataclass
 class RawSplit:
-    source: str
+    source: Source
     shards: list[Path] = field(default_factory=list)
-    labels: LabelCounter = field(default_factory=LabelCounter)
     skips: SkipStats = field(default_factory=SkipStats)
     digests: "array[int]" = field(default_factory=lambda: array("Q"))
     """Of each row's input."""
 
 
-def ingest(task: type[Task], source: Source, data: Data, folder: Path) -> RawSplit:
-    result = RawSplit(source.path.uri)
+def ingest(source: Source, schema: Schema, target: Target | None, folder: Path) -> RawSplit:
+    raw = RawSplit(source)
     with reading(source.field, Reason.BAD_DATA):
-        batches = _batches(task.read(source, data, result.skips), result)
-        result.shards = write_shards(folder, source.split, batches, SHARD_BYTES)
-    if not result.shards:
-        raise bad_data(result.source, "there are no rows.")
-    return result
+        raw.shards = write_shards(folder, source.split, _batches(raw, schema, target), SHARD_BYTES)
+    if not raw.shards:
+        raise bad_data(source.path.uri, "there are no rows.")
+    return raw
 
 
-def _batches(rows: Iterator[Row], notes: RawSplit) -> Iterator[pa.RecordBatch]:
+def _batches(raw: RawSplit, schema: Schema, target: Target | None) -> Iterator[pa.RecordBatch]:
     """Where a batch ends depends on the values alone, so that any format of them gives the same blocks."""
+    names = sorted({column.name for column in schema.columns.values()})
+    inputs = [name for name in names if not (target and name == target.name)]
+    types = pa.schema((n, pa.binary() if n == schema.media_column else pa.string()) for n in (*names, ORIGIN))
     batch: list[Row] = []
     size = 0
-    for row in rows:
+    for row in read_rows(raw.source, schema, raw.skips):
         try:
-            content = b"\0".join(_as_bytes(row[name]) for name in sorted(row) if name not in _NOT_INPUT)
-            if "label" in row:
-                row["label"] = notes.labels.add(_as_bytes(row["label"]).decode(), row[ORIGIN])
+            content = b"\0".join(_as_bytes(row[name]) for name in inputs)
+            if target:
+                row[target.name] = target.parse(row[target.name], raw.source.split, row[ORIGIN])
+                row[target.name].encode()
         except UnicodeEncodeError as error:
             near = error.object[max(0, error.start - 30) : error.end + 30]
             raise bad_data(row[ORIGIN], f"half of a surrogate pair in {near!a}. Remove it.") from None
-        notes.digests.frombytes(hashlib.blake2b(content, digest_size=8).digest())
+        raw.digests.frombytes(hashlib.blake2b(content, digest_size=8).digest())
         batch.append(row)
         size += len(content)
-        if size >= (_IMAGE_BATCH_BYTES if "image" in row else BATCH_BYTES) or len(batch) == BATCH_ROWS:
-            yield _as_batch(batch)
+        if size >= (_MEDIA_BATCH_BYTES if schema.media_column else BATCH_BYTES) or len(batch) == BATCH_ROWS:
+            yield pa.RecordBatch.from_pylist(batch, types)
             batch, size = [], 0
     if batch:
-        yield _as_batch(batch)
+        yield pa.RecordBatch.from_pylist(batch, types)
 
 
 def _as_bytes(value: str | bytes | None) -> bytes:
     return value.encode() if isinstance(value, str) else value or b""
-
-
-def _as_batch(rows: list[Row]) -> pa.RecordBatch:
-    schema = pa.schema((name, pa.binary() if name == "image" else pa.string()) for name in sorted(rows[0]))
-    return pa.RecordBatch.from_pylist(rows, schema)

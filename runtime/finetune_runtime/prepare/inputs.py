@@ -7,9 +7,10 @@ from functools import cached_property
 from pathlib import Path
 
 from finetune_api.spec import BuiltInSpec
-from finetune_runtime.data.images import holds_images, read_images
+from finetune_runtime.data import media
+from finetune_runtime.data.rows import SkipStats, read_rows
+from finetune_runtime.data.schema import Schema
 from finetune_runtime.data.sources import Source
-from finetune_runtime.data.tables import SkipStats
 from finetune_runtime.models.files import ModelFiles, find_model
 from finetune_runtime.storage import StoragePath
 
@@ -22,10 +23,12 @@ class Inputs:
     """For copies and unfinished work. Whoever made it removes it."""
 
     @cached_property
+    def schema(self) -> Schema:
+        return Schema(self.spec.task_info, self.spec.data)
+
+    @cached_property
     def sources(self) -> list[Source]:
-        """The training data, then the validation data if there is any."""
-        locations = {"train": self.spec.data.train, "validation": self.spec.data.validation}
-        return [Source(split, self.locate(at), self.scratch) for split, at in locations.items() if at]
+        return [Source(split, self.locate(at), self.scratch) for split, at in self.spec.data.splits.items()]
 
     @cached_property
     def model(self) -> ModelFiles:
@@ -50,9 +53,10 @@ class Inputs:
         return find_model(field, name, self.locate(name), self.scratch, needs_weights)
 
     def _checksum(self, source: Source) -> str:
-        if self.spec.task != "image-classification" or holds_images(source):
+        column = self.schema.media_column
+        if not column or media.files_in(source, self.schema):
             return source.checksum
         digest = hashlib.sha256(source.checksum.encode())
-        for row in read_images(source, self.spec.data, SkipStats()):  # a table may only name its images
-            digest.update(row["image"])
+        for row in read_rows(source, self.schema, SkipStats()):  # a table may only name its files
+            digest.update(row[column])
         return digest.hexdigest()

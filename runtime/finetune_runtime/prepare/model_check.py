@@ -6,10 +6,12 @@ import torch
 import transformers
 
 from finetune_api.reasons import JobError, Reason
+from finetune_runtime.data.features.base import Target
 from finetune_runtime.models.loader import ModelLoader
 from finetune_runtime.models.lora import targets_of
 from finetune_runtime.prepare.inputs import Inputs
-from finetune_runtime.tasks import TASKS, Task
+from finetune_runtime.tasks import task_class
+from finetune_runtime.tasks.base import Task
 
 _NO_LIMIT = 10**9
 
@@ -19,9 +21,10 @@ def pinned_model(inputs: Inputs, revision: str | None) -> ModelLoader:
     return ModelLoader(inputs.model, revision or model.revision, model.trust_remote_code).pinned()
 
 
-def task_for(inputs: Inputs, model: ModelLoader, labels: list[str]) -> Task:
+def task_for(inputs: Inputs, model: ModelLoader, target: Target | None) -> Task:
     spec, config = inputs.spec, model.config()
-    kind = TASKS[spec.task]
+    kind = task_class(spec.task)
+    outputs = (target.class_names, target.statistics) if target else ([], {})
     if not kind.supports(config):
         raise model.files.unusable(
             f"is a {config.model_type} model, which cannot do {spec.task}. Choose another."
@@ -32,7 +35,7 @@ def task_for(inputs: Inputs, model: ModelLoader, labels: list[str]) -> Task:
     other = inputs.tokenizer and ModelLoader(inputs.tokenizer, None, model.trust_remote_code)
     processor = kind.load_processor(other or model)
     if kind.default_max_length is None:
-        return kind(spec, processor, _NO_LIMIT, labels)
+        return kind(spec, processor, _NO_LIMIT, *outputs)
 
     config = config.get_text_config()
     adapts = any(each.model.lora for each in (spec, *(trial for _, trial in spec.trials())))
@@ -45,9 +48,7 @@ def task_for(inputs: Inputs, model: ModelLoader, labels: list[str]) -> Task:
         problem = f"is {wanted}, but the model takes at most {limit}."
         raise JobError(Reason.INVALID_SPEC, f"spec.training.maxLength: {problem}")
     max_length = wanted or min(limit, kind.default_max_length)
-    if labels:  # so that the export cuts texts as training did
-        processor.model_max_length = max_length
-    return kind(spec, processor, max_length, labels)
+    return kind(spec, processor, max_length, *outputs)
 
 
 def require_trainable(task: Task, loader: ModelLoader) -> None:

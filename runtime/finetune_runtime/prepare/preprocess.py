@@ -1,4 +1,4 @@
-"""Encodes spooled rows, in this process or spread over a Ray cluster, to the same result."""
+"""Turns raw rows into the model's inputs, in this process or on Ray Data, to the same result."""
 
 import logging
 import socket
@@ -10,9 +10,9 @@ from typing import Any
 import pyarrow as pa
 
 from finetune_api.reasons import JobError, Reason
-from finetune_runtime.data.labels import LabelEncoder
+from finetune_runtime.data.features.base import Target
 from finetune_runtime.data.shards import read_batches
-from finetune_runtime.tasks import Task
+from finetune_runtime.tasks.base import Task
 
 log = logging.getLogger(__name__)
 
@@ -22,18 +22,18 @@ SHARDS_WORTH_DISTRIBUTING = 12  # fewer are encoded before Ray Data's workers ha
 @dataclass(frozen=True)
 class Preprocessor:
     task: Task
-    classes: LabelEncoder | None
+    target: Target | None
 
     def preprocess_all(self, shards: list[Path], distributed: bool) -> Iterator[pa.RecordBatch]:
         if distributed and len(shards) >= SHARDS_WORTH_DISTRIBUTING:
             return self._on_ray_data(shards)
-        return (self._encode(rows) for shard in shards for rows in read_batches(shard))
+        return (self._preprocess(rows) for shard in shards for rows in read_batches(shard))
 
-    def _encode(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        columns = self.task.encode(rows)
+    def _preprocess(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        columns = self.task.preprocess(rows)
         columns |= {name: pa.array(columns[name], pa.int32()) for name in ("length", "targets")}
-        if self.classes:
-            columns["label"] = [self.classes.numbers[label] for label in rows["label"].to_pylist()]
+        if self.target:
+            columns[self.target.name] = self.target.encode(rows[self.target.name].to_pylist())
         return pa.record_batch(columns)
 
     def _on_ray_data(self, shards: list[Path]) -> Iterator[pa.RecordBatch]:
@@ -49,17 +49,17 @@ class Preprocessor:
             _read_file, label_selector=here, num_cpus=0, compute=ray.data.TaskPoolStrategy(size=1)
         )
         hosts = set()
-        for done in files.map(self._encode_file, num_cpus=1).iter_rows():
+        for done in files.map(self._preprocess_file, num_cpus=1).iter_rows():
             if done["problem"]:
                 raise JobError(Reason.BAD_DATA, done["problem"])
             hosts.add(done["host"])
             yield from read_batches(done["shard"])
         log.info("Ray Data encoded %d shards on %d host(s).", len(shards), len(hosts))
 
-    def _encode_file(self, file: dict[str, Any]) -> dict[str, Any]:
+    def _preprocess_file(self, file: dict[str, Any]) -> dict[str, Any]:
         done = {"host": socket.gethostname(), "problem": "", "shard": b""}
         try:
-            table = pa.Table.from_batches([self._encode(rows) for rows in read_batches(file["bytes"])])
+            table = pa.Table.from_batches([self._preprocess(rows) for rows in read_batches(file["bytes"])])
         except JobError as error:  # Ray would bury it in a traceback
             return done | {"problem": error.message}
         sink = pa.BufferOutputStream()

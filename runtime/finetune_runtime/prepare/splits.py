@@ -1,73 +1,81 @@
-"""Decides which encoded rows train and which validate, and measures both."""
+"""Decides which preprocessed rows belong to which split, and measures them."""
 
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from finetune_runtime.data.columns import bad_data
+from finetune_runtime.data.features.base import Target
+from finetune_runtime.data.file import bad_data
 from finetune_runtime.data.sampler import Indices, stratified_holdout
 from finetune_runtime.data.shards import Shards, write_shards
 from finetune_runtime.prepare.ingest import RawSplit
-from finetune_runtime.run_folder.dataset import DatasetStats, Lengths, RowCounts
-from finetune_runtime.tasks import Task
+from finetune_runtime.run_folder.dataset import DatasetStats, Lengths
+from finetune_runtime.tasks.base import Task
 
 
 def write_splits(
-    folder: Path, task: Task, raw_splits: list[RawSplit], shards: list[list[Path]]
+    folder: Path, task: Task, target: Target | None, raw: dict[str, RawSplit], shards: dict[str, list[Path]]
 ) -> DatasetStats:
-    rows = Shards(path for paths in shards for path in paths)
-    lengths, targets = rows.column("length"), rows.column("targets")
-    classes = rows.column("label") if task.labels else np.zeros(len(rows), dtype=np.int64)
+    rows = Shards(path for paths in shards.values() for path in paths)
+    lengths, targets = rows.column("length").to_numpy(), rows.column("targets").to_numpy()
 
-    usable, skipped, start = [], [], 0
-    for raw, paths in zip(raw_splits, shards, strict=True):
+    splits, skipped, start = dict[str, Indices](), dict[str, int](), 0
+    for name, paths in shards.items():
         count = len(Shards(paths))
-        usable.append(start + np.flatnonzero(targets[start : start + count]))
-        skipped.append(count - len(usable[-1]) + raw.skips.empty_rows)
-        if not len(usable[-1]):
+        splits[name] = start + np.flatnonzero(targets[start : start + count])
+        skipped[name] = count - len(splits[name]) + raw[name].skips.empty_rows
+        if not len(splits[name]):
             problem = f"no row has anything to learn within its first {task.max_length} tokens."
-            raise bad_data(raw.source, f"{problem} Raise spec.training.maxLength, or check the columns.")
+            remedy = "Raise spec.training.maxLength, or check the columns."
+            raise bad_data(raw[name].source.path.uri, f"{problem} {remedy}")
         start += count
-    train, validation = usable if len(usable) == 2 else _hold_out(task, raw_splits[0], usable[0], classes)
+    if "validation" not in splits:
+        strata = target.strata(rows.column(target.name).take(splits["train"])) if target else None
+        splits |= _hold_out(task, raw["train"], splits["train"], strata)
 
-    for name, positions in (("train", train), ("validation", validation)):
+    for name, positions in splits.items():
         sizes = np.minimum(lengths[positions], task.max_length)
         index = pa.record_batch({"position": positions, "size": sizes, "targets": targets[positions]})
         write_shards(folder, name, [index], 0)
 
-    ignored = [file for raw in raw_splits for file in raw.skips.files]
+    ignored = [file for split in raw.values() for file in split.skips.files]
     has_tokens = task.default_max_length is not None
-    counts = np.bincount(classes[train], minlength=len(task.labels)).tolist()
-    cut = lengths > task.max_length
     return DatasetStats(
-        rows=RowCounts(train=len(train), validation=len(validation)),
-        truncated=RowCounts(train=int(cut[train].sum()), validation=int(cut[validation].sum())),
-        skipped=RowCounts(train=skipped[0], validation=sum(skipped[1:])),
-        overlap=_overlap(task, raw_splits, train, validation),
+        rows={name: len(positions) for name, positions in splits.items()},
+        truncated={name: int((lengths[at] > task.max_length).sum()) for name, at in splits.items()},
+        skipped={name: skipped.get(name, 0) for name in splits},
+        overlap=_overlap(task, raw, splits),
         ignored_files=len(ignored),
         first_ignored_file=next(iter(ignored), None),
         max_length=task.max_length if has_tokens else None,
-        tokens=_measure(lengths[train]) if has_tokens else None,
-        labels=dict(zip(task.labels, counts, strict=True)) if task.labels else None,
+        tokens=_measure(lengths[splits["train"]]) if has_tokens else None,
+        labels=_class_counts(target, rows, splits["train"]) if target and target.class_names else None,
+        statistics=task.statistics or None,
     )
 
 
-def _hold_out(task: Task, raw: RawSplit, rows: Indices, classes: Indices) -> list[Indices]:
-    mask = stratified_holdout(classes[rows], task.spec.data.holdout, task.spec.training.seed)
+def _hold_out(task: Task, raw: RawSplit, rows: Indices, strata: Indices | None) -> dict[str, Indices]:
+    strata = np.zeros_like(rows) if strata is None else strata
+    mask = stratified_holdout(strata, task.spec.data.holdout, task.spec.training.seed)
     if not mask.any():
-        raise bad_data(
-            raw.source, "there is too little to hold any out. Add data, or set spec.data.validation."
-        )
-    return [rows[~mask], rows[mask]]
+        problem = "there is too little to hold any out. Add data, or set spec.data.validation."
+        raise bad_data(raw.source.path.uri, problem)
+    return {"train": rows[~mask], "validation": rows[mask]}
 
 
-def _overlap(task: Task, raw_splits: list[RawSplit], train: Indices, validation: Indices) -> int | None:
-    digests = [np.frombuffer(raw.digests, dtype=np.uint64) for raw in raw_splits]
+def _overlap(task: Task, raw: dict[str, RawSplit], splits: dict[str, Indices]) -> int | None:
+    digests = {name: np.frombuffer(split.digests, dtype=np.uint64) for name, split in raw.items()}
     if not task.joins_rows:
-        together = np.concatenate(digests)
-        digests = [together[train], together[validation]]
-    return int(np.isin(digests[1], digests[0]).sum()) if len(digests) == 2 else None
+        together = np.concatenate(list(digests.values()))
+        digests = {name: together[positions] for name, positions in splits.items()}
+    return int(np.isin(digests["validation"], digests["train"]).sum()) if "validation" in digests else None
+
+
+def _class_counts(target: Target, rows: Shards, train: Indices) -> dict[str, int]:
+    classes = target.classes_in(rows.column(target.name).take(train))
+    counts = np.bincount(classes, minlength=len(target.class_names)).tolist()
+    return dict(zip(target.class_names, counts, strict=True))
 
 
 def _measure(lengths: Indices) -> Lengths:

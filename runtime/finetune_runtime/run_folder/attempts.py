@@ -7,8 +7,9 @@ from datetime import UTC, datetime
 from finetune_api.base import now
 from finetune_api.protocol import ProgressReport
 from finetune_api.reasons import RETRYABLE, Reason
+from finetune_api.result import Record
 from finetune_api.status import ATTEMPTS_SHOWN, Attempt, Execution, Progress, SavedCheckpoint, Trials
-from finetune_runtime.run_folder.records import Record, read_record, write_record
+from finetune_runtime.run_folder.records import read_record, write_record
 from finetune_runtime.storage import StoragePath
 
 

@@ -4,21 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from finetune_api.base import ApiModel, Json
+from finetune_api.result import RowCounts
 from finetune_runtime.run_folder.manifest import Manifest, commit, write_files
 from finetune_runtime.storage import StoragePath
 from finetune_runtime.storage.copies import files_below
 
 PROCESSOR_FOLDER = "processor"
 """The tokenizer or image processor, as the rows were encoded with it."""
-
-
-class RowCounts(ApiModel):
-    train: int
-    validation: int
-
-    @property
-    def total(self) -> int:
-        return self.train + self.validation
 
 
 class Lengths(ApiModel):
@@ -43,15 +35,17 @@ class DatasetStats(ApiModel):
     tokens: Lengths | None = None
     labels: dict[str, int] | None = None
     """Training rows by class, in the order of the model's outputs."""
+    statistics: dict[str, float] | None = None
+    """Of the column that the model learns to predict."""
     revision: str | None = None
     """The commit that a Hub model is pinned to."""
 
     def cautions(self) -> list[str]:
         """Everything that was cut, left out or doubtful."""
-        cut, limit = self.truncated.total, f"{self.max_length} tokens (spec.training.maxLength)"
+        cut, limit = sum(self.truncated.values()), f"{self.max_length} tokens (spec.training.maxLength)"
         found = [
-            (f"Rows cut to {limit}", cut, f", or {cut / self.rows.total:.1%}"),
-            (f"Rows skipped for having nothing to learn within {limit}", self.skipped.total, ""),
+            (f"Rows cut to {limit}", cut, f", or {cut / sum(self.rows.values()):.1%}"),
+            (f"Rows skipped for having nothing to learn within {limit}", sum(self.skipped.values()), ""),
             ("Validation rows that are training rows too", self.overlap, ". They flatter the metrics"),
             ("Files of other kinds, not read", self.ignored_files, f", such as {self.first_ignored_file}"),
         ]

@@ -3,7 +3,7 @@
 from typing import Literal, Self
 
 from finetune_api.base import ApiModel
-from finetune_runtime.run_folder.records import Record
+from finetune_api.result import Record
 
 PLAIN, UNPADDED, GRAPHS, COMPILED = "plain", "unpadded", "graphs", "compiled"
 RUNGS = (UNPADDED, GRAPHS, COMPILED)

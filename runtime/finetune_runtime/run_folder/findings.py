@@ -1,7 +1,7 @@
 """findings.json: what the best model gets right and wrong, beyond its metrics."""
 
 from finetune_api.base import ApiModel
-from finetune_runtime.run_folder.records import Record
+from finetune_api.result import Record
 
 
 class ClassScore(ApiModel):

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from finetune_api.base import Json
 from finetune_api.protocol import LOG_FILE, MODEL_FOLDER, RESULT_FILE
 from finetune_api.reasons import JobError, Reason
+from finetune_api.result import Result
 from finetune_api.spec import BuiltInSpec
-from finetune_api.status import Execution
 from finetune_runtime.run_folder.attempts import Attempts
 from finetune_runtime.run_folder.checkpoints import Checkpoints
-from finetune_runtime.run_folder.dataset import DatasetManifest, RowCounts
+from finetune_runtime.run_folder.dataset import DatasetManifest
 from finetune_runtime.run_folder.manifest import MANIFEST_FILE, Manifest, copy_committed, find_corruption
 from finetune_runtime.run_folder.metrics import read_history, write_history
-from finetune_runtime.run_folder.records import Record, read_record, write_record
-from finetune_runtime.run_folder.trials import Trial, Trials
+from finetune_runtime.run_folder.records import read_record, write_record
+from finetune_runtime.run_folder.trials import Trials
 from finetune_runtime.storage import StoragePath
 
 ADAPTER_FOLDER = "adapter"
@@ -24,25 +24,6 @@ HISTORY_FILE = "metrics.jsonl"
 SCRIPT_OUTPUT_FOLDER = "output"
 
 _TRAINING_OUTPUTS = {MODEL_FOLDER, ADAPTER_FOLDER, HISTORY_FILE, RESULT_FILE, "checkpoints", "trials"}
-
-
-class Result(Record):
-    """A script's has only the first three."""
-
-    steps: int
-    resumed_from_step: int
-    metrics: dict[str, float]
-    stopped_early: bool | None = None
-    best_step: int | None = None
-    rows: RowCounts | None = None
-    truncated: RowCounts | None = None
-    skipped: RowCounts | None = None
-    ignored_files: int | None = None
-    labels: list[str] | None = None
-    execution: Execution | None = None
-    published: str | None = None
-    best_trial: int | None = None
-    trials: list[Trial] | None = None
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from finetune_api.base import ApiModel
-from finetune_runtime.run_folder.records import Record, write_record
+from finetune_api.result import Record
+from finetune_runtime.run_folder.records import write_record
 from finetune_runtime.storage import StoragePath, storage_path
 
 MANIFEST_FILE = "manifest.json"

@@ -1,21 +1,10 @@
 """The JSON files of a run folder."""
 
-from typing import TypeVar
-
 from pydantic import ValidationError
 
-from finetune_api.base import ApiModel
 from finetune_api.reasons import JobError, Reason
+from finetune_api.result import FORMAT_VERSION, Record
 from finetune_runtime.storage import StoragePath
-
-FORMAT_VERSION = 1
-
-
-class Record(ApiModel):
-    format_version: int = FORMAT_VERSION
-
-
-R = TypeVar("R", bound=Record)
 
 
 def write_record(file: StoragePath, record: Record) -> None:

@@ -1,26 +1,11 @@
 """What a sweep knows of each trial. It, not Ray Tune's own state, says what is left to do."""
 
 from dataclasses import dataclass
-from typing import Literal
 
-from finetune_api.base import ApiModel, Json
+from finetune_api.result import Record, Trial
 from finetune_runtime.run_folder.checkpoints import Validation
-from finetune_runtime.run_folder.records import Record, read_record, write_record
+from finetune_runtime.run_folder.records import read_record, write_record
 from finetune_runtime.storage import StoragePath
-
-
-class Trial(ApiModel):
-    number: int
-    settings: Json
-    state: Literal["unfinished", "completed", "stopped", "failed"] = "unfinished"
-    steps: int = 0
-    best_step: int | None = None
-    metrics: dict[str, float] | None = None
-    error: str | None = None
-
-    @property
-    def has_model(self) -> bool:
-        return self.state in ("completed", "stopped")
 
 
 class TrialRecord(Record):

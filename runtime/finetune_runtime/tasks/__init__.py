@@ -1,18 +1,13 @@
-"""A task is one subclass of `Task`, and one line in `TASKS`."""
+"""A task is a descriptor in `finetune_api.tasks`, and here a module and a class of its name."""
+
+import importlib
+
+from pydantic.alias_generators import to_pascal
 
 from finetune_runtime.tasks.base import Task
-from finetune_runtime.tasks.causal_lm import CausalLm
-from finetune_runtime.tasks.image_classification import ImageClassification
-from finetune_runtime.tasks.masked_lm import MaskedLm
-from finetune_runtime.tasks.sft import Sft
-from finetune_runtime.tasks.text_classification import TextClassification
 
-__all__ = ["TASKS", "Task"]
 
-TASKS: dict[str, type[Task]] = {
-    "text-classification": TextClassification,
-    "image-classification": ImageClassification,
-    "causal-lm": CausalLm,
-    "masked-lm": MaskedLm,
-    "sft": Sft,
-}
+def task_class(name: str) -> type[Task]:
+    module = name.replace("-", "_")
+    found: type[Task] = getattr(importlib.import_module(f"{__name__}.{module}"), to_pascal(module))
+    return found

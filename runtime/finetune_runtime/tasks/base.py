@@ -1,38 +1,70 @@
-"""What preparation and the engine need from a task."""
+"""What preparation, the engine and `finetune predict` need from a task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
 
-import numpy as np
 import pyarrow as pa
 import torch
 import transformers
 from numpy.typing import NDArray
 from torch import Tensor
 
-from finetune_api.spec import BuiltInSpec, Data
-from finetune_runtime.data.columns import Row
+from finetune_api.base import Json
+from finetune_api.spec import BuiltInSpec
+from finetune_runtime.data.dataset import ArrowDataset
 from finetune_runtime.data.sampler import RowRng
-from finetune_runtime.data.sources import Source
-from finetune_runtime.data.tables import SkipStats
 from finetune_runtime.models.loader import Loaded, ModelLoader
+from finetune_runtime.run_folder.findings import Findings
 
 Batch = dict[str, Tensor]
-Scores = NDArray[np.float64]
+Outputs = dict[str, NDArray[Any]]
+"""What `Evaluator.step` gave for a whole split, joined. `row` has the rows' numbers, in the same order."""
+
+
+class Step(Protocol):
+    """One global batch, however it is divided among ranks and micro-batches."""
+
+    def gather(self, function: Callable[[Any, Batch], Tensor]) -> Tensor:
+        """What `function(model, batch)` gives for every row, with `backward`'s dropout but no gradient."""
+
+    def backward(self, **by_row: Tensor) -> None:
+        """Of `Task.loss`. Each batch gets its rows of the given tensors, which are in `gather`'s order."""
+
+
+class Evaluator(ABC):
+    @abstractmethod
+    def step(self, model: Any, batch: Batch) -> dict[str, Tensor]:
+        """Each tensor has an entry for every row, or one for the whole batch."""
+
+    @abstractmethod
+    def metrics(self, outputs: Outputs) -> dict[str, float]:
+        """`loss`, and those that the descriptor lists."""
+
+    def findings(self, outputs: Outputs, rows: ArrowDataset) -> Findings | None:
+        """What the report shows of the best validation."""
+        return None
+
+    def final_findings(
+        self, best_model: Callable[[], tuple[Any, torch.dtype]], rows: ArrowDataset
+    ) -> Findings | None:
+        """What it shows instead, if that takes the model itself. It runs once, on the main rank."""
+        return None
 
 
 @dataclass
 class Task(ABC):
     auto_class: ClassVar[str]
     """The name of transformers' class for the task."""
-    pipeline: ClassVar[str]
     peft_type: ClassVar[str | None] = None
+    trains_whole_head: ClassVar[bool] = False
+    """Also under LoRA."""
     default_max_length: ClassVar[int | None] = 512
     """None for a task without tokens."""
     joins_rows: ClassVar[bool] = False
-    """Otherwise `encode` gives one row for each that it is given."""
+    """Otherwise `preprocess` gives one row for each that it is given."""
     collates_slowly: ClassVar[bool] = False
     """Whether that is worth processes of its own, some steps ahead."""
 
@@ -41,14 +73,12 @@ class Task(ABC):
     """The tokenizer or the image processor."""
     max_length: int
     labels: list[str]
+    statistics: dict[str, float] = field(default_factory=dict)
+    """This and the labels come from the type of the column that is predicted."""
 
     @property
     def pads_on_left(self) -> bool:
         return False
-
-    @classmethod
-    @abstractmethod
-    def read(cls, source: Source, data: Data, skips: SkipStats) -> Iterator[Row]: ...
 
     @classmethod
     def supports(cls, config: Any) -> bool:
@@ -57,42 +87,44 @@ class Task(ABC):
         return remote or type(config) in getattr(transformers, cls.auto_class)._model_mapping
 
     @classmethod
-    def load_processor(cls, source: ModelLoader) -> Any:
-        return source.tokenizer()
+    def load_processor(cls, loader: ModelLoader) -> Any:
+        return loader.tokenizer()
 
     def fit_processor(self, rows: Iterator[pa.RecordBatch]) -> None:  # noqa: B027 - most need nothing
-        """Changes the processor to suit all rows, before any is encoded. It is exported that way."""
+        """Changes the processor to suit all rows, before any is preprocessed. It is exported that way."""
 
     @abstractmethod
-    def encode(self, rows: pa.RecordBatch) -> dict[str, Any]:
+    def preprocess(self, rows: pa.RecordBatch) -> dict[str, Any]:
         """Unpadded columns, with `length`, a row's tokens before any cut, and `targets`, its loss terms."""
 
     @abstractmethod
-    def load_model(self, source: ModelLoader) -> Loaded: ...
+    def load_model(self, loader: ModelLoader) -> Loaded: ...
 
     @abstractmethod
     def collate(self, rows: pa.RecordBatch, rng: RowRng) -> Batch: ...
 
     @abstractmethod
     def loss(self, model: Any, batch: Batch) -> Tensor:
-        """The sum over the targets, so that pieces of a batch add up to the whole."""
+        """The sum over the targets, so that micro-batches add up to the whole batch."""
+
+    def training_step(self, step: Step) -> None:
+        """For a loss in which the rows of a batch depend on each other. `loss` must work without it too,
+        since the fast paths are checked on that."""
+        step.backward()
 
     @abstractmethod
-    def score(self, model: Any, batch: Batch) -> Tensor:
-        """Rows of a few numbers, which `metrics` gets for all of validation."""
+    def evaluator(self) -> Evaluator: ...
 
+    def finish_model(self, model: Any) -> None:  # noqa: B027 - most need nothing
+        """Turns the trained model into the one to export, before any adapter is saved or merged."""
+
+    def save_model(self, model: Any, folder: Path) -> None:
+        model.save_pretrained(folder, max_shard_size="2GB")
+
+    @classmethod
     @abstractmethod
-    def metrics(self, scores: Scores) -> dict[str, float]:
-        """`loss` and the task's other metrics."""
-
-
-def on_device(batch: Batch, device: torch.device) -> Batch:
-    return {name: pinned(tensor, device).to(device, non_blocking=True) for name, tensor in batch.items()}
-
-
-def pinned(tensor: Tensor, target: torch.device) -> Tensor:
-    """A copy from ordinary memory may wait for the GPU."""
-    return tensor.pin_memory() if tensor.is_cpu and target.type == "cuda" else tensor
+    def predict(cls, pipeline: Any, given: str, chat: bool) -> Json:
+        """An export's answer: `labels` with their scores, a `value` or a `text`. May raise ValueError."""
 
 
 def logits_of(model: Any, batch: Batch) -> Tensor:
@@ -100,3 +132,8 @@ def logits_of(model: Any, batch: Batch) -> Tensor:
         **{name: batch[name] for name in batch if name not in ("labels", "positions")}
     ).logits
     return logits
+
+
+def top_labels(scores: list[Json]) -> Json:
+    """Of a pipeline's answer."""
+    return {"labels": {score.get("label", score.get("token_str")): score["score"] for score in scores[:3]}}

@@ -3,8 +3,8 @@
 import base64
 import io
 import math
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,15 +13,13 @@ import torch
 import transformers
 from PIL import Image, ImageOps
 
-from finetune_api.spec import Data
-from finetune_runtime.data.columns import ORIGIN, Row
-from finetune_runtime.data.images import decode, read_images, require_usable
+from finetune_api.base import Json
+from finetune_runtime.data.file import ORIGIN
 from finetune_runtime.data.sampler import RowRng
-from finetune_runtime.data.sources import Source
-from finetune_runtime.data.tables import SkipStats
 from finetune_runtime.models.loader import Loaded, ModelLoader
-from finetune_runtime.tasks.base import Batch
+from finetune_runtime.tasks.base import Batch, top_labels
 from finetune_runtime.tasks.common.classifier import Classifier
+from finetune_runtime.tasks.common.images import decode, require_usable
 
 _THUMBNAIL = (128, 128)
 _SMALLEST_CROP = 0.5  # of the area
@@ -31,33 +29,28 @@ _LENGTH = 196  # what an image weighs beside text: a vision transformer's patche
 
 class ImageClassification(Classifier):
     auto_class = "AutoModelForImageClassification"
-    pipeline = "image-classification"
     default_max_length = None
     collates_slowly = True
 
     @classmethod
-    def read(cls, source: Source, data: Data, skips: SkipStats) -> Iterator[Row]:
-        return read_images(source, data, skips)
+    def load_processor(cls, loader: ModelLoader) -> Any:
+        return loader.image_processor()
 
-    @classmethod
-    def load_processor(cls, source: ModelLoader) -> Any:
-        return source.image_processor()
-
-    def encode(self, rows: pa.RecordBatch) -> dict[str, Any]:
+    def preprocess(self, rows: pa.RecordBatch) -> dict[str, Any]:
         """The files stay as they are, since each epoch crops them anew."""
         with ThreadPoolExecutor(torch.get_num_threads()) as threads:
             list(threads.map(require_usable, rows["image"].to_pylist(), rows[ORIGIN].to_pylist()))
         return {"image": rows["image"], "length": [_LENGTH] * len(rows), "targets": [1] * len(rows)}
 
-    def shown(self, row: dict[str, Any]) -> dict[str, str]:
+    def preview(self, row: dict[str, Any]) -> dict[str, str]:
         image, jpeg = decode(row["image"]), io.BytesIO()
         image.thumbnail(_THUMBNAIL)
         image.save(jpeg, "JPEG")
         return {"image": base64.b64encode(jpeg.getvalue()).decode()}
 
-    def load_model(self, source: ModelLoader) -> Loaded:
+    def load_model(self, loader: ModelLoader) -> Loaded:
         """A new head starts at zero. Random numbers would outweigh what a short job teaches it."""
-        loaded = source.weights(transformers.AutoModelForImageClassification, **self.head_settings)
+        loaded = loader.weights(transformers.AutoModelForImageClassification, **self.head_settings)
         for name, parameter in loaded.model.named_parameters():
             if name in loaded.missing_keys and "classifier" in name and len(parameter) == len(self.labels):
                 torch.nn.init.zeros_(parameter)
@@ -74,7 +67,13 @@ class ImageClassification(Classifier):
         batch = {
             name: torch.from_numpy(np.concatenate([image[name] for image in images])) for name in images[0]
         }
-        return batch | {"labels": torch.tensor(rows["label"].to_numpy())}
+        return batch | {"labels": self.targets(rows)}
+
+    @classmethod
+    def predict(cls, pipeline: Any, given: str, chat: bool) -> Json:
+        if not Path(given).is_file():
+            raise ValueError(f"There is no image {given}.")
+        return top_labels(pipeline(given))
 
     def _varied(self, image: Image.Image, random: np.random.RandomState) -> Image.Image:
         augmentation = self.spec.training.augmentation

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from finetune_api.base import Json
 from finetune_runtime.data.sampler import RowRng
 from finetune_runtime.models.loader import ModelLoader
-from finetune_runtime.tasks.base import Batch
+from finetune_runtime.tasks.base import Batch, top_labels
 from finetune_runtime.tasks.common.language_model import targets_at
 from finetune_runtime.tasks.common.text_blocks import TextBlocks, special_tokens_around
 from finetune_runtime.tasks.common.tokens import TOKEN_IDS, padded
@@ -18,7 +19,6 @@ _MASKED, _REPLACED = 0.8, 0.1  # of the chosen ones; the rest stay as they are
 
 class MaskedLm(TextBlocks):
     auto_class = "AutoModelForMaskedLM"
-    pipeline = "fill-mask"
 
     @classmethod
     def supports(cls, config: Any) -> bool:
@@ -28,7 +28,7 @@ class MaskedLm(TextBlocks):
     def load_processor(cls, loader: ModelLoader) -> Any:
         return loader.tokenizer_with("mask_token", "mask")
 
-    def encode(self, rows: pa.RecordBatch) -> dict[str, Any]:
+    def preprocess(self, rows: pa.RecordBatch) -> dict[str, Any]:
         """A block's number of masks is fixed, so that no rank needs another's rows to weigh its own."""
         before, after = special_tokens_around(self.processor)
         inner = self.blocks(rows, self.max_length - len(before) - len(after), [], after)
@@ -56,3 +56,9 @@ class MaskedLm(TextBlocks):
             shown[row, places] = np.select(fates, [tokenizer.mask_token_id, others], original[row, places])
             chosen[row, places] = True
         return batch | targets_at(chosen, original[chosen])
+
+    @classmethod
+    def predict(cls, pipeline: Any, given: str, chat: bool) -> Json:
+        if given.count(pipeline.tokenizer.mask_token) != 1:
+            raise ValueError(f"Put one {pipeline.tokenizer.mask_token} in the text.")
+        return top_labels(pipeline(given))

@@ -6,14 +6,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from finetune_api.spec import Data
-from finetune_runtime.data.columns import ORIGIN, Row, bad_data, mapping_of
 from finetune_runtime.data.conversations import parse_conversation
-from finetune_runtime.data.sources import Source
-from finetune_runtime.data.tables import SkipStats, read_tables
+from finetune_runtime.data.file import ORIGIN, Row, bad_data
 from finetune_runtime.models.loader import Loaded, ModelLoader
-from finetune_runtime.tasks.causal_lm import CausalLmBase
 from finetune_runtime.tasks.common.chat_template import ChatTemplate, complete_template
+from finetune_runtime.tasks.common.next_token import CausalLmBase
 from finetune_runtime.tasks.common.text_blocks import special_tokens_around
 from finetune_runtime.tasks.common.tokens import TOKEN_IDS
 
@@ -23,14 +20,6 @@ Tokens = tuple[list[int], list[bool]]
 
 class Sft(CausalLmBase):
     default_max_length = 2048
-
-    @classmethod
-    def read(cls, source: Source, data: Data, skips: SkipStats) -> Iterator[Row]:
-        given = data.columns.to_json().keys()
-        kinds = [("messages", "tools"), ("prompt", "completion")]
-        mappings = [mapping_of(data, *fields) for fields in kinds if given <= set(fields)]
-        empty = {field: None for mapping in mappings for field in mapping}
-        return (empty | row for row in read_tables(source, data, mappings, skips))
 
     def fit_processor(self, rows: Iterator[pa.RecordBatch]) -> None:
         chats = uses_tools = False
@@ -45,7 +34,7 @@ class Sft(CausalLmBase):
         if chats:
             complete_template(self.processor, uses_tools)
 
-    def encode(self, rows: pa.RecordBatch) -> dict[str, Any]:
+    def preprocess(self, rows: pa.RecordBatch) -> dict[str, Any]:
         records = rows.to_pylist()
         pairs = iter(self._pairs([row for row in records if not row.get("messages")]))
         chats = iter(self._chats([row for row in records if row.get("messages")]))
@@ -58,9 +47,9 @@ class Sft(CausalLmBase):
             "targets": [sum(marks[1:]) for marks in learnt],
         }
 
-    def load_model(self, source: ModelLoader) -> Loaded:
+    def load_model(self, loader: ModelLoader) -> Loaded:
         """One that stops where it was taught to."""
-        loaded, tokenizer = super().load_model(source), self.processor
+        loaded, tokenizer = super().load_model(loader), self.processor
         generation = loaded.model.generation_config
         stops = (
             generation.eos_token_id

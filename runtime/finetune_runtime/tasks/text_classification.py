@@ -1,64 +1,8 @@
 """One class for each text, or for each pair of texts."""
 
-from collections.abc import Iterator
-from typing import Any
-
-import numpy as np
-import pyarrow as pa
-import torch
-
-from finetune_api.spec import Data
-from finetune_runtime.data.columns import Row, mapping_of
-from finetune_runtime.data.sampler import RowRng
-from finetune_runtime.data.sources import Source
-from finetune_runtime.data.tables import SkipStats, read_tables
-from finetune_runtime.models.loader import Loaded, ModelLoader
-from finetune_runtime.tasks.base import Batch
 from finetune_runtime.tasks.common.classifier import Classifier
-from finetune_runtime.tasks.common.tokens import TOKEN_IDS, load_for_tokenizer, padded
-
-_SHOWN_CHARACTERS = 600
-_TOKEN_COLUMNS = {"input_ids": TOKEN_IDS, "token_type_ids": pa.list_(pa.int8())}
+from finetune_runtime.tasks.common.text_predictor import TextPredictor
 
 
-class TextClassification(Classifier):
-    auto_class = "AutoModelForSequenceClassification"
-    pipeline = "text-classification"
-    peft_type = "SEQ_CLS"
-
-    @property
-    def pads_on_left(self) -> bool:
-        """For a model that classifies from its last position."""
-        return self.processor.padding_side == "left" and bool(self.processor.cls_token)
-
-    @classmethod
-    def read(cls, source: Source, data: Data, skips: SkipStats) -> Iterator[Row]:
-        return read_tables(source, data, [mapping_of(data, "text", "label")], skips)
-
-    def encode(self, rows: pa.RecordBatch) -> dict[str, Any]:
-        texts = [rows[field].to_pylist() for field in ("text", "textPair") if field in rows.column_names]
-        tokens = self.processor(*texts, return_attention_mask=False, verbose=False)
-        lengths = np.array([len(ids) for ids in tokens["input_ids"]])
-        # Only the tokenizer knows how to cut a pair, and which tokens must stay at the end.
-        if long := np.flatnonzero(lengths > self.max_length).tolist():
-            sides = ([side[row] for row in long] for side in texts)
-            cut = self.processor(*sides, truncation=True, max_length=self.max_length)
-            for name, column in tokens.items():
-                for row, values in zip(long, cut[name], strict=True):
-                    column[row] = values
-        columns = {
-            name: pa.array(tokens[name], kind) for name, kind in _TOKEN_COLUMNS.items() if name in tokens
-        }
-        return columns | {"length": lengths, "targets": np.minimum(lengths, 1)}
-
-    def shown(self, row: dict[str, Any]) -> dict[str, str]:
-        return {"text": self.processor.decode(row["input_ids"], skip_special_tokens=True)[:_SHOWN_CHARACTERS]}
-
-    def load_model(self, source: ModelLoader) -> Loaded:
-        return load_for_tokenizer(
-            self, source, pad_token_id=self.processor.pad_token_id, **self.head_settings
-        )
-
-    def collate(self, rows: pa.RecordBatch, rng: RowRng) -> Batch:
-        batch = padded(rows, self.processor.pad_token_id, self.pads_on_left)
-        return batch | {"labels": torch.tensor(rows["label"].to_numpy())}
+class TextClassification(Classifier, TextPredictor):
+    pass

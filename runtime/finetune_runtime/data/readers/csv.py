@@ -6,22 +6,47 @@ a title, all without a word. Here the separator is the first under which the wan
 
 import csv
 from collections.abc import Iterator
+from itertools import islice
+from statistics import mode
 
 from finetune_api.reasons import JobError
-from finetune_runtime.data.columns import MAX_ROW_LENGTH, Row, TableFile
-from finetune_runtime.data.readers.header import Cells, filled, find_headers, read_body
+from finetune_runtime.data.file import MAX_ROW_LENGTH, PREVIEW_ROWS, DataFile, Preview, Row, suffix_of
+from finetune_runtime.data.readers.header import Cells, filled, find_headers, preview_cells, read_body
 from finetune_runtime.data.readers.text import lines_of
+from finetune_runtime.data.schema import Schema
 
 
-def read_delimited(file: TableFile) -> Iterator[Row]:
-    csv.field_size_limit(MAX_ROW_LENGTH)
-    separators = "\t,;|" if ".tsv" in file.name.rpartition("/")[2].lower() else ",;\t|"
-    separator, header = next(find_headers(file, ((s, _rows(file, s, strict=False)) for s in separators)))
-    rows = _rows(file, separator, quoted=separator != "\t" or _tsv_has_quoting(file))
-    return read_body(file, header, _no_wider_than(len(header.cells), file, rows, header.row))
+def read(file: DataFile, schema: Schema) -> Iterator[Row]:
+    readings = ((separator, _rows(file, separator, strict=False)) for separator in _separators(file))
+    separator, header = next(find_headers(file, schema, readings))
+    return read_body(
+        file, header, _no_wider_than(len(header.cells), file, _all_rows(file, separator), header.row)
+    )
 
 
-def _tsv_has_quoting(file: TableFile) -> bool:
+def preview(file: DataFile) -> Preview:
+    """With no column to look for, the separator is the one that gives most rows the same number of cells."""
+
+    def evenness(separator: str) -> int:
+        widths = [len(cells) for _, cells in islice(_rows(file, separator, strict=False), PREVIEW_ROWS)]
+        return widths.count(mode(widths)) if widths and mode(widths) > 1 else len(widths) // 2
+
+    if not any(
+        cell.strip(",;| \t") for _, cells in islice(_rows(file, ",", strict=False), 1) for cell in cells
+    ):
+        raise file.error("there are no rows.")
+    return preview_cells(file, _all_rows(file, max(_separators(file), key=evenness)))
+
+
+def _separators(file: DataFile) -> str:
+    return "\t,;|" if suffix_of(file.name) == ".tsv" else ",;\t|"
+
+
+def _all_rows(file: DataFile, separator: str) -> Cells:
+    return _rows(file, separator, quoted=separator != "\t" or _tsv_has_quoting(file))
+
+
+def _tsv_has_quoting(file: DataFile) -> bool:
     """Many a TSV has quotes as plain characters. Taken for quoting, they fail, or swallow whole rows."""
     try:
         return not any(
@@ -33,7 +58,7 @@ def _tsv_has_quoting(file: TableFile) -> bool:
         return False
 
 
-def _no_wider_than(width: int, file: TableFile, rows: Cells, header_row: int) -> Cells:
+def _no_wider_than(width: int, file: DataFile, rows: Cells, header_row: int) -> Cells:
     for number, cells in rows:
         if len(cells) > width and number > header_row and any(map(str.strip, cells[width:])):
             remedy = "Put text that holds the separator in double quotes."
@@ -41,7 +66,8 @@ def _no_wider_than(width: int, file: TableFile, rows: Cells, header_row: int) ->
         yield number, cells
 
 
-def _rows(file: TableFile, separator: str, quoted: bool = True, strict: bool = True) -> Cells:
+def _rows(file: DataFile, separator: str, quoted: bool = True, strict: bool = True) -> Cells:
+    csv.field_size_limit(MAX_ROW_LENGTH)
     quote, number = '"' if quoted else None, 0
     lines = lines_of(file, newline="")
     reader = csv.reader(lines, delimiter=separator, quotechar=quote, strict=strict, skipinitialspace=True)

@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
+from statistics import mode
 
 from finetune_api.reasons import JobError
-from finetune_runtime.data.columns import ORIGIN, Row, TableFile
+from finetune_runtime.data.file import ORIGIN, PREVIEW_ROWS, DataFile, Preview, Row
+from finetune_runtime.data.schema import Schema
 
 _HEADER_SEARCH_ROWS = 20
 
@@ -25,17 +27,19 @@ def filled(rows: Iterable[list[str]]) -> Iterator[tuple[int, list[str]]]:
     return ((number, cells) for number, cells in enumerate(rows, 1) if any(map(str.strip, cells)))
 
 
-def find_headers(file: TableFile, readings: Iterable[tuple[str, Cells]]) -> Iterator[tuple[str, Header]]:
+def find_headers(
+    file: DataFile, schema: Schema, readings: Iterable[tuple[str, Cells]]
+) -> Iterator[tuple[str, Header]]:
     """Those of a file's readings that have the wanted columns. If none has, the closest explains why."""
     errors = [((-1, False), file.error("there are no rows."))]
     found = False
     for name, rows in readings:
         if not (top := list(islice(rows, _HEADER_SEARCH_ROWS))):
             continue
-        matches = [file.count_matches(cells) for _, cells in top]
+        matches = [schema.count_matches(cells) for _, cells in top]
         row, cells = top[matches.index(max(matches))]  # anything above it is a title
         try:
-            header = Header(row if max(matches) else 0, cells, file.find_columns(cells))
+            header = Header(row if max(matches) else 0, cells, file.find_columns(schema, cells))
         except JobError as error:
             errors.append(((max(matches), len(cells) > 1), error))
         else:
@@ -45,11 +49,25 @@ def find_headers(file: TableFile, readings: Iterable[tuple[str, Cells]]) -> Iter
         raise max(errors, key=lambda error: error[0])[1]
 
 
-def read_body(file: TableFile, header: Header, rows: Cells) -> Iterator[Row]:
+def read_body(file: DataFile, header: Header, rows: Cells) -> Iterator[Row]:
     names = {field: header.cells[at] for field, at in header.positions.items()} if header.row else None
     for number, cells in rows:
         if number > header.row:
             row = {field: cells[at] if at < len(cells) else "" for field, at in header.positions.items()}
             if row == names and len(row) > 1:  # files that were joined; it would become a class of its own
                 raise file.error("the header stands here again. Remove it.", number)
-            yield row | {ORIGIN: file.where(number)}
+            yield row | {ORIGIN: file.origin(number)}
+
+
+def preview_cells(file: DataFile, rows: Cells) -> Preview:
+    """With no column to look for, the header is the first row that is as full as most."""
+    grid = [[cell.strip() for cell in cells] for _, cells in islice(rows, PREVIEW_ROWS)]
+    if not grid:
+        raise file.error("there are no rows.")
+    counts = [sum(map(bool, cells)) for cells in grid]
+    start = next(at for at, count in enumerate(counts) if count >= mode(counts))
+    first, *body = grid[start:]
+    columns = [[cells[at] if at < len(cells) else "" for cells in body] for at in range(len(first))]
+    if any(name and name in values for name, values in zip(first, columns, strict=True)):  # it is no header
+        return {number: values for number, values in enumerate(columns, 1) if any(values)}
+    return {name: values for name, values in zip(first, columns, strict=True) if name}

@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, Self
 
-from finetune_runtime.data.columns import NESTED_FIELDS, ORIGIN, Row, TableFile
+from finetune_runtime.data.file import ORIGIN, PREVIEW_ROWS, DataFile, Preview, Row
 from finetune_runtime.data.readers.text import lines_of
+from finetune_runtime.data.schema import Schema
 
 MAX_ARRAY_LENGTH = 250_000_000
 """In characters. Unlike lines, an array is read whole."""
@@ -25,21 +27,35 @@ class _AsWritten(float):
 _decode = json.JSONDecoder(parse_float=_AsWritten, parse_constant=lambda _: None).decode
 
 
-def read_json(file: TableFile) -> Iterator[Row]:
+def read(file: DataFile, schema: Schema) -> Iterator[Row]:
+    keys: tuple[str, ...] | None = None
+    for number, record in _records(file):
+        if keys != tuple(record):
+            keys = tuple(record)
+            positions = file.find_columns(schema, keys, number)
+        row = {key: record[keys[at]] for key, at in positions.items()}
+        for key, value in row.items():
+            if isinstance(value, list | dict) and not schema.features[key].nested:
+                raise file.error(f"spec.data.columns.{key} should hold one text or number.", number)
+        yield {key: _as_text(value) for key, value in row.items()} | {ORIGIN: file.origin(number)}
+
+
+def preview(file: DataFile) -> Preview:
+    if not (records := [record for _, record in islice(_records(file), PREVIEW_ROWS)]):
+        raise file.error("there are no rows.")
+    return {key: [_as_text(record.get(key)) or "" for record in records] for key in records[0]}
+
+
+def _records(file: DataFile) -> Iterator[tuple[int, dict[str, Any]]]:
     with file.text() as text:
         is_array = text.read(4096).lstrip().startswith("[")
-    keys: tuple[str, ...] | None = None
     for number, record in _array(file) if is_array else _lines(file):
         if not isinstance(record, dict):
             raise file.error("should be a JSON object with a key for each column.", number)
-        if keys != tuple(record):
-            keys = tuple(record)
-            positions = file.find_columns(keys, number)
-        row = {field: _as_text(file, field, record[keys[at]], number) for field, at in positions.items()}
-        yield row | {ORIGIN: file.where(number)}
+        yield number, record
 
 
-def _lines(file: TableFile) -> Iterator[tuple[int, Any]]:
+def _lines(file: DataFile) -> Iterator[tuple[int, Any]]:
     for number, line in enumerate(lines_of(file), 1):
         if line.strip():
             try:
@@ -49,7 +65,7 @@ def _lines(file: TableFile) -> Iterator[tuple[int, Any]]:
                 raise file.error(problem, number) from None
 
 
-def _array(file: TableFile) -> Iterator[tuple[int, Any]]:
+def _array(file: DataFile) -> Iterator[tuple[int, Any]]:
     with file.text() as text:
         content = text.read(MAX_ARRAY_LENGTH + 1)
     if len(content) > MAX_ARRAY_LENGTH:
@@ -61,9 +77,7 @@ def _array(file: TableFile) -> Iterator[tuple[int, Any]]:
         raise file.error(f"not one valid JSON array: {error}.") from None
 
 
-def _as_text(file: TableFile, field: str, value: Any, number: int) -> str | None:
+def _as_text(value: Any) -> str | None:
     if value is None or isinstance(value, str):
         return value
-    if isinstance(value, list | dict) and field not in NESTED_FIELDS:
-        raise file.error(f"spec.data.columns.{field} should hold one text or number.", number)
     return value.text if isinstance(value, _AsWritten) else json.dumps(value, ensure_ascii=False)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
 from typing import Any
 
@@ -9,43 +10,70 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from finetune_runtime.data.columns import NESTED_FIELDS, ORIGIN, Row, TableFile
+from finetune_runtime.data.file import ORIGIN, DataFile, Preview, Row
+from finetune_runtime.data.schema import Schema
 
 _ROWS_AT_A_TIME = 256  # they may be photographs
 
 
-def read_parquet(file: TableFile) -> Iterator[Row]:
+def read(file: DataFile, schema: Schema) -> Iterator[Row]:
     numbers = count(1)
+    with _opened(file) as table:
+        types = table.schema_arrow
+        chosen = {key: types.names[at] for key, at in file.find_columns(schema, types.names).items()}
+        classes = {}
+        for key, name in chosen.items():
+            feature = schema.features[key]
+            if pa.types.is_nested(types.field(name).type) and not (feature.nested or feature.media_suffixes):
+                raise file.error(f"spec.data.columns.{key} should hold one text or number in each row.")
+            names_classes = feature.has_class_names and key == schema.columns[key].name
+            classes[key] = _class_names(types, name) if names_classes else {}
+        for batch in table.iter_batches(_ROWS_AT_A_TIME, columns=list(chosen.values())):
+            columns = {
+                key: _files(batch[name]) if key == schema.media_column else _texts(batch[name], classes[key])
+                for key, name in chosen.items()
+            }
+            for values in zip(*columns.values(), strict=True):
+                yield dict(zip(columns, values, strict=True)) | {ORIGIN: file.origin(next(numbers))}
+
+
+def preview(file: DataFile) -> Preview:
+    with _opened(file) as table:
+        if (batch := next(table.iter_batches(_ROWS_AT_A_TIME), None)) is None:
+            raise file.error("there are no rows.")
+        return {
+            name: [""] * len(column) if _holds_bytes(column.type) else [t or "" for t in _texts(column, {})]
+            for name, column in zip(batch.column_names, batch.columns, strict=True)
+        }
+
+
+@contextmanager
+def _opened(file: DataFile) -> Iterator[pq.ParquetFile]:
     try:
         with file.open() as stream:
-            table = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
-            schema = table.schema_arrow
-            chosen = {field: schema.names[at] for field, at in file.find_columns(schema.names).items()}
-            classes = _class_names(schema, chosen.get("label"))
-            for batch in table.iter_batches(_ROWS_AT_A_TIME, columns=list(chosen.values())):
-                columns = {field: _values(file, field, batch[name]) for field, name in chosen.items()}
-                if classes:  # -1 stands for a row without a label
-                    columns["label"] = [classes.get(number) for number in columns["label"]]
-                for values in zip(*columns.values(), strict=True):
-                    yield dict(zip(columns, values, strict=True)) | {ORIGIN: file.where(next(numbers))}
+            yield pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
     except pa.ArrowException as error:
         raise file.error(f"not a readable Parquet file: {error}") from error
 
 
-def _values(file: TableFile, field: str, column: pa.Array) -> list[Any]:
-    values: list[Any]
-    if field == "image" and pa.types.is_struct(column.type):
-        values = [image and (image.get("bytes") or image.get("path")) for image in column.to_pylist()]
-    elif field == "image":
+def _holds_bytes(kind: pa.DataType) -> bool:
+    return "binary" in str(kind)
+
+
+def _files(column: pa.Array) -> list[Any]:
+    """Each one's bytes, or its path."""
+    return [(c.get("bytes") or c.get("path")) if isinstance(c, dict) else c for c in column.to_pylist()]
+
+
+def _texts(column: pa.Array, classes: dict[str, str]) -> list[str | None]:
+    if pa.types.is_nested(column.type):
         values = column.to_pylist()
-    elif not pa.types.is_nested(column.type):
-        present = pc.invert(pc.is_null(column, nan_is_null=True))
-        values = pc.if_else(present, column.cast(pa.large_string()), None).to_pylist()
-    elif field in NESTED_FIELDS:
-        values = [json.dumps(_without_nulls(v), default=str) if v else None for v in column.to_pylist()]
-    else:
-        raise file.error(f"spec.data.columns.{field} should hold one text or number in each row.")
-    return values
+        if classes:
+            values = [[classes.get(str(number), number) for number in cell or ()] for cell in values]
+        return [json.dumps(_without_nulls(value), default=str) if value else None for value in values]
+    present = pc.invert(pc.is_null(column, nan_is_null=True))
+    texts: list[Any] = pc.if_else(present, column.cast(pa.large_string()), None).to_pylist()
+    return list(map(classes.get, texts)) if classes else texts  # -1 stands for a row without a label
 
 
 def _without_nulls(value: Any) -> Any:
@@ -55,7 +83,11 @@ def _without_nulls(value: Any) -> Any:
     return [_without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
-def _class_names(schema: pa.Schema, column: str | None) -> dict[str, str]:
-    described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-    names = described.get("info", {}).get("features", {}).get(column, {}).get("names", [])
+def _class_names(types: pa.Schema, column: str) -> dict[str, str]:
+    described = json.loads((types.metadata or {}).get(b"huggingface", "{}"))
+    feature = described.get("info", {}).get("features", {}).get(column, {})
+    feature = (
+        feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+    )  # of a list's items
+    names = feature.get("names", [])
     return {str(number): name for number, name in enumerate(names)}

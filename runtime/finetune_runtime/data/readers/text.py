@@ -3,26 +3,34 @@
 from collections.abc import Iterator
 from itertools import count
 
-from finetune_runtime.data.columns import MAX_ROW_LENGTH, ORIGIN, Row, TableFile
+from finetune_runtime.data.file import MAX_ROW_LENGTH, ORIGIN, DataFile, Preview, Row
+from finetune_runtime.data.schema import Schema
 
 PASSAGE_LENGTH = 100_000
 
 
-def read_passages(file: TableFile) -> Iterator[Row]:
+def read(file: DataFile, schema: Schema) -> Iterator[Row]:
     """The file as it stands, blank lines too, in passages that end where a line does."""
+    (name,) = schema.columns
     lines: list[str] = []
     length, start = 0, 1
     for number, line in enumerate(lines_of(file), 1):
         lines.append(line)
         length += len(line)
         if length >= PASSAGE_LENGTH:
-            yield {"text": "".join(lines), ORIGIN: file.where(start)}
+            yield {name: "".join(lines), ORIGIN: file.origin(start)}
             lines, length, start = [], 0, number + 1
     if lines:
-        yield {"text": "".join(lines), ORIGIN: file.where(start)}
+        yield {name: "".join(lines), ORIGIN: file.origin(start)}
 
 
-def lines_of(file: TableFile, newline: str | None = None) -> Iterator[str]:
+def preview(file: DataFile) -> Preview:
+    """It has no columns."""
+    next(lines_of(file), None)
+    return {}
+
+
+def lines_of(file: DataFile, newline: str | None = None) -> Iterator[str]:
     with file.text(newline) as text:
         for number in count(1):
             if not (line := text.readline(MAX_ROW_LENGTH + 1)):

@@ -14,6 +14,7 @@ from pathlib import Path
 import finetune_script
 from finetune_api.protocol import RAY_OUT_OF_MEMORY
 from finetune_api.reasons import Reason
+from finetune_api.result import Result
 from finetune_api.spec import Spec
 from finetune_runtime.driver.attempt import RunContext
 from finetune_runtime.driver.recorder import AttemptRecorder
@@ -23,7 +24,7 @@ from finetune_runtime.driver.script.api import ScriptApi
 from finetune_runtime.driver.script.logs import LogTailer
 from finetune_runtime.engine.events import AttemptEnded
 from finetune_runtime.run_folder.checkpoints import Checkpoints
-from finetune_runtime.run_folder.layout import SCRIPT_OUTPUT_FOLDER, Result
+from finetune_runtime.run_folder.layout import SCRIPT_OUTPUT_FOLDER
 from finetune_runtime.storage.errors import storage_errors
 from finetune_runtime.utils.http_server import Server
 from finetune_runtime.utils.threads import in_background

@@ -5,8 +5,8 @@ from typing import Any
 
 from ray.tune.schedulers import ASHAScheduler, TrialScheduler
 
+from finetune_api.result import Trial
 from finetune_api.spec import BuiltInSpec
-from finetune_runtime.run_folder.trials import Trial
 
 _NO_LAST_VALIDATION = 10**9
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from finetune_api.reasons import RETRYABLE, Reason
+from finetune_api.result import Result, Trial
 from finetune_runtime.driver.attempt import RunContext
 from finetune_runtime.driver.recorder import AttemptRecorder
 from finetune_runtime.driver.retry_policy import classify_error
@@ -25,8 +26,6 @@ from finetune_runtime.engine.events import (
     TrainResult,
 )
 from finetune_runtime.reporting.trackers.group import Trackers, trackers_for
-from finetune_runtime.run_folder.layout import Result
-from finetune_runtime.run_folder.trials import Trial
 from finetune_runtime.storage.errors import storage_errors
 from finetune_runtime.utils.threads import in_background
 from finetune_runtime.workers.ray_tune import Tune

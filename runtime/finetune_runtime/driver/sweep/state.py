@@ -7,6 +7,7 @@ from typing import Any
 
 from finetune_api.base import now
 from finetune_api.reasons import Reason
+from finetune_api.result import Trial
 from finetune_api.status import BestTrial, Progress, SavedCheckpoint, Trials
 from finetune_runtime.data.sampler import BatchSampler
 from finetune_runtime.driver.recorder import AttemptRecorder
@@ -14,7 +15,7 @@ from finetune_runtime.driver.sweep.pruner import AshaPruner
 from finetune_runtime.engine.config import TrainConfig
 from finetune_runtime.run_folder.checkpoints import Validation
 from finetune_runtime.run_folder.layout import RunFolder
-from finetune_runtime.run_folder.trials import Trial, TrialRecord
+from finetune_runtime.run_folder.trials import TrialRecord
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ class SweepState:
         drawn = dict(enumerate(config.spec.trials(), 1))
         self.specs = {number: spec for number, (_, spec) in drawn.items()}
         self._totals = {
-            number: BatchSampler(config.encoded.dataset.rows.train, spec.training).total_steps
+            number: BatchSampler(config.encoded.dataset.rows["train"], spec.training).total_steps
             for number, spec in self.specs.items()
         }
         self._records = {

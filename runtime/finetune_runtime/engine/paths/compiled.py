@@ -1,5 +1,6 @@
 """The third rung: each layer's small operations fused by torch.compile. Layers of a kind share their code."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,8 +10,7 @@ from finetune_runtime.engine.adamw import Update
 from finetune_runtime.engine.paths.unpadded import CONVOLUTIONAL, UnpaddedPath
 from finetune_runtime.engine.paths.unpadding import UNPADDABLE, layers_of
 from finetune_runtime.engine.paths.working_copy import WorkingCopy
-from finetune_runtime.tasks import Task
-from finetune_runtime.tasks.base import Batch
+from finetune_runtime.tasks.base import Batch, Task
 from finetune_runtime.tasks.common.chunked_head import ChunkedHead
 
 
@@ -57,9 +57,9 @@ class CompiledPath(UnpaddedPath):
             self._kernel(update, [self._weights.rounded_beside(part) for part in update.gradients])
         self._weights.refresh(only_filters=True)
 
-    def score(self, batch: Batch) -> Tensor:
+    def forward[T](self, function: Callable[[Any, Batch], T], batch: Batch) -> T:
         with torch.compiler.set_stance("force_eager"):
-            return super().score(batch)
+            return super().forward(function, batch)
 
 
 def _varies(tensor: Tensor | None, *dimensions: int) -> None:

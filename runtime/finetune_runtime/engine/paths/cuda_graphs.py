@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from finetune_runtime.engine.adamw import Update
-from finetune_runtime.engine.devices import seed_dropout
+from finetune_runtime.engine.devices import on_device, pinned, seed_dropout
 from finetune_runtime.engine.grad_sync import ReplicatedGradients
 from finetune_runtime.engine.paths.plain import Path
 from finetune_runtime.engine.paths.sketch import Sketcher
-from finetune_runtime.tasks.base import Batch, on_device, pinned
+from finetune_runtime.tasks.base import Batch
 
 MAX_GRAPHS = 128
 """Batches of further shapes run without a graph."""
@@ -75,8 +76,8 @@ class GraphPath:
             inputs[name].copy_(pinned(tensor, inputs[name].device), non_blocking=True)
         replay()
 
-    def score(self, batch: Batch) -> Tensor:
-        return self._eager.score(batch)
+    def forward[T](self, function: Callable[[Any, Batch], T], batch: Batch) -> T:
+        return self._eager.forward(function, batch)
 
     def update(self, updates: list[Update]) -> None:
         self._eager.update(updates)

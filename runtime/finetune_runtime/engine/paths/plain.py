@@ -1,14 +1,15 @@
 """The model as transformers runs it: padded, and an operation at a time. Others are checked against it."""
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
 from finetune_runtime.engine.adamw import Update, fused_adamw
+from finetune_runtime.engine.devices import on_device
 from finetune_runtime.engine.grad_sync import Gradients
-from finetune_runtime.tasks import Task
-from finetune_runtime.tasks.base import Batch, on_device
+from finetune_runtime.tasks.base import Batch, Task
 
 
 class Path(Protocol):
@@ -24,7 +25,8 @@ class Path(Protocol):
         """A step's first micro-batch replaces the gradients, and the others add to them. With the last, they
         may be sent to the other ranks. `batch["weight"]` multiplies the loss."""
 
-    def score(self, batch: Batch) -> Tensor: ...
+    def forward[T](self, function: Callable[[Any, Batch], T], batch: Batch) -> T:
+        """`function(model, batch)`, without gradients."""
 
     def update(self, updates: list[Update]) -> None: ...
 
@@ -49,9 +51,9 @@ class PlainPath:
         self._scaled_loss(batch).backward()
 
     @torch.no_grad()
-    def score(self, batch: Batch) -> Tensor:
+    def forward[T](self, function: Callable[[Any, Batch], T], batch: Batch) -> T:
         with self._autocast():
-            return self._task.score(self.model, self._inputs(batch))
+            return function(self.model, self._inputs({n: t for n, t in batch.items() if n != "weight"}))
 
     def update(self, updates: list[Update]) -> None:
         fused_adamw(updates)

@@ -12,8 +12,7 @@ from finetune_runtime.engine.paths.lora import FusedLoraLinear, is_adapted_linea
 from finetune_runtime.engine.paths.plain import PlainPath
 from finetune_runtime.engine.paths.unpadding import UNPADDABLE, Unpadder, enable_unpadding
 from finetune_runtime.engine.paths.working_copy import WorkingCopy
-from finetune_runtime.tasks import Task
-from finetune_runtime.tasks.base import Batch
+from finetune_runtime.tasks.base import Batch, Task
 from finetune_runtime.tasks.common.chunked_head import ChunkedHead
 
 CONVOLUTIONAL = frozenset({"convnext", "regnet", "resnet"})

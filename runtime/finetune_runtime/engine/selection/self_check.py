@@ -83,16 +83,16 @@ class SelfCheck:
         return self._sketcher.sketch()
 
     def _require_dropout(self, path: Path, batch: Batch) -> None:
-        def scores(of: Path, seed: int) -> Tensor:
+        def loss(of: Path, seed: int) -> Tensor:
             set_training(of.model)
             seed_dropout(seed, self._executor.device)
-            return of.score(of.lay_out({name: batch[name] for name in batch if name != "weight"}))
+            return of.forward(self._executor.task.loss, of.lay_out(batch))
 
-        first, plain = scores(path, 1), self._executor.plain
-        if not first.equal(scores(path, 2)):
-            if not first.equal(scores(path, 1)):
+        first, plain = loss(path, 1), self._executor.plain
+        if not first.equal(loss(path, 2)):
+            if not first.equal(loss(path, 1)):
                 raise WrongResult("its dropout does not follow the seed")
-        elif not torch.allclose(scores(plain, 1), scores(plain, 2), rtol=0.05, atol=0.01):
+        elif not torch.allclose(loss(plain, 1), loss(plain, 2), rtol=0.05, atol=0.01):
             raise WrongResult("its dropout does not change with the seed")
 
     @contextmanager

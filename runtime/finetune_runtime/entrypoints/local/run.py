@@ -16,11 +16,12 @@ from finetune_api.job import FineTuneJob
 from finetune_api.locations import FUSE_SCHEME, UPLOAD_SCHEME, is_address, volume_of
 from finetune_api.protocol import ProgressReport
 from finetune_api.reasons import BAD_INPUT, JobError, Reason
+from finetune_api.result import Result
 from finetune_api.status import Attempt
 from finetune_runtime.driver.attempt import RunContext, Runner, run_attempt
 from finetune_runtime.entrypoints.local.ray_cluster import keep_ray_private
 from finetune_runtime.run_folder.dataset import DatasetStats
-from finetune_runtime.run_folder.layout import Result, RunFolder
+from finetune_runtime.run_folder.layout import RunFolder
 from finetune_runtime.storage import StoragePath, storage_path
 from finetune_runtime.storage.errors import storage_errors
 from finetune_runtime.utils.stop_signal import StopSignal

@@ -6,14 +6,14 @@ from importlib.resources import files
 
 from finetune_api.protocol import REPORT_FILE
 from finetune_api.reasons import RETRYABLE, Reason
+from finetune_api.result import Result, Trial
 from finetune_runtime.reporting.html.charts import charts_of
 from finetune_runtime.reporting.html.timing import seconds_spent
 from finetune_runtime.run_folder.attempts import AttemptRecord, progress_report_of
 from finetune_runtime.run_folder.findings import Findings
-from finetune_runtime.run_folder.layout import Result, RunFolder
+from finetune_runtime.run_folder.layout import RunFolder
 from finetune_runtime.run_folder.metrics import read_history
 from finetune_runtime.run_folder.records import read_record
-from finetune_runtime.run_folder.trials import Trial
 
 log = logging.getLogger(__name__)
 

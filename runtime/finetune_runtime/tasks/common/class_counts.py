@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from finetune_runtime.data.sampler import Indices
-from finetune_runtime.tasks.base import Scores
+from finetune_runtime.run_folder.findings import ClassScore
+
+Scores = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -19,9 +22,7 @@ class ClassCounts:
     right: Scores
 
     @classmethod
-    def of(cls, scores: Scores) -> Self:
-        """A row of `scores` begins with the loss, the predicted class and the true one."""
-        predicted, true = scores[:, 1:3].T.astype(int)
+    def of(cls, predicted: Indices, true: Indices) -> Self:
         classes = np.union1d(predicted, true)
         found = (true, predicted, true[true == predicted])
         return cls(classes, *(np.bincount(each, minlength=classes[-1] + 1)[classes] * 1.0 for each in found))
@@ -47,3 +48,10 @@ class ClassCounts:
             if distributed
             else 0.0
         )
+
+    def scores(self, names: list[str]) -> list[ClassScore]:
+        by_class = zip(self.classes, self.precision, self.recall, self.f1, self.true, strict=True)
+        return [
+            ClassScore(label=names[label], rows=int(count), precision=precision, recall=recall, f1=f1)
+            for label, precision, recall, f1, count in by_class
+        ]

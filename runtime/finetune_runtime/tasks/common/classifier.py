@@ -1,43 +1,104 @@
 """What the tasks that give each row one class share."""
 
 from abc import abstractmethod
+from collections import Counter
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from finetune_runtime.tasks.base import Batch, Scores, Task, logits_of
+from finetune_runtime.data.dataset import ArrowDataset
+from finetune_runtime.run_folder.findings import Confusion, Findings, Mistake
+from finetune_runtime.tasks.base import Batch, Evaluator, Outputs, Task, logits_of
 from finetune_runtime.tasks.common.class_counts import ClassCounts
 
+SHOWN = 15
 
-class Classifier(Task):
+
+class Predictor(Task):
+    """A new head on the pretrained model, with an output for each label."""
+
+    trains_whole_head = True
+    problem_type = "single_label_classification"
+
     @property
     def head_settings(self) -> dict[str, Any]:
         return {
             "id2label": dict(enumerate(self.labels)),
             "label2id": {name: number for number, name in enumerate(self.labels)},
-            "problem_type": "single_label_classification",
+            "problem_type": self.problem_type,
         }
 
     @abstractmethod
-    def shown(self, row: dict[str, Any]) -> dict[str, str]:
-        """An encoded row as a report shows it: its `text` or its `image`."""
+    def targets(self, rows: pa.RecordBatch) -> Tensor:
+        """For `batch["labels"]`."""
+
+    @abstractmethod
+    def preview(self, row: dict[str, Any]) -> dict[str, str]:
+        """A preprocessed row as a report shows it: its `text` or its `image`."""
+
+
+def worst_rows(outputs: Outputs, wrong: Any, rows: ArrowDataset) -> list[tuple[Any, dict[str, Any]]]:
+    """Of those that are wrong, the ones with the highest loss: where each is in the outputs, and the row."""
+    found = np.flatnonzero(wrong)
+    found = found[np.lexsort((outputs["row"][found], -outputs["loss"][found]))][:SHOWN]
+    return [(at, rows.take(outputs["row"][at : at + 1]).to_pylist()[0]) for at in found]
+
+
+class Classifier(Predictor):
+    def targets(self, rows: pa.RecordBatch) -> Tensor:
+        return torch.tensor(rows["label"].to_numpy())
 
     def loss(self, model: Any, batch: Batch) -> Tensor:
         return cross_entropy(logits_of(model, batch).float(), batch["labels"], reduction="sum")
 
-    def score(self, model: Any, batch: Batch) -> Tensor:
-        logits, labels = logits_of(model, batch).float(), batch["labels"]
-        return torch.stack(
-            [cross_entropy(logits, labels, reduction="none"), logits.argmax(-1), labels], dim=1
-        )
+    def evaluator(self) -> Evaluator:
+        return ClassificationEvaluator(self)
 
-    def metrics(self, scores: Scores) -> dict[str, float]:
-        counts = ClassCounts.of(scores)
+
+@dataclass
+class ClassificationEvaluator(Evaluator):
+    task: Classifier
+
+    def step(self, model: Any, batch: Batch) -> dict[str, Tensor]:
+        logits, true = logits_of(model, batch).float(), batch["labels"]
         return {
-            "loss": float(scores[:, 0].mean()),
-            "accuracy": float(counts.right.sum() / len(scores)),
+            "loss": cross_entropy(logits, true, reduction="none"),
+            "predicted": logits.argmax(-1),
+            "true": true,
+        }
+
+    def metrics(self, outputs: Outputs) -> dict[str, float]:
+        counts = ClassCounts.of(outputs["predicted"], outputs["true"])
+        return {
+            "loss": float(outputs["loss"].mean()),
+            "accuracy": float(counts.right.sum() / counts.true.sum()),
             "f1": float(counts.f1.mean()),
             "matthews_correlation": counts.matthews_correlation,
         }
+
+    def findings(self, outputs: Outputs, rows: ArrowDataset) -> Findings:
+        names, predicted, true = self.task.labels, outputs["predicted"], outputs["true"]
+        wrong = np.flatnonzero(predicted != true)
+        wrong = wrong[np.lexsort((outputs["row"][wrong], -outputs["loss"][wrong]))]  # which breaks ties
+        pairs = Counter(zip(true[wrong].tolist(), predicted[wrong].tolist(), strict=True))
+        return Findings(
+            classes=ClassCounts.of(predicted, true).scores(names),
+            confusions=[
+                Confusion(label=names[label], predicted=names[taken_for], rows=count)
+                for (label, taken_for), count in pairs.most_common(SHOWN)
+            ],
+            mistakes=[
+                Mistake(
+                    label=names[true[at]],
+                    predicted=names[predicted[at]],
+                    loss=outputs["loss"][at],
+                    **self.task.preview(row),
+                )
+                for at, row in worst_rows(outputs, predicted != true, rows)
+            ],
+        )

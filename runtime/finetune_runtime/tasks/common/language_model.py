@@ -1,6 +1,7 @@
 """What the tasks that predict tokens share."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from finetune_runtime.models.loader import Loaded, ModelLoader
-from finetune_runtime.tasks.base import Batch, Scores, Task, logits_of
+from finetune_runtime.tasks.base import Batch, Evaluator, Outputs, Task, logits_of
 from finetune_runtime.tasks.common.chunked_head import ChunkedHead
 from finetune_runtime.tasks.common.cross_entropy import NO_LABEL, token_loss
 from finetune_runtime.tasks.common.tokens import load_for_tokenizer
@@ -38,11 +39,22 @@ class LanguageModel(Task):
         loss_of = head.loss if isinstance(head, ChunkedHead) else token_loss
         return loss_of(logits.squeeze(0), batch["labels"])
 
-    def score(self, model: Any, batch: Batch) -> Tensor:
-        return torch.stack([self.loss(model, batch), (batch["labels"] != NO_LABEL).sum()])[None]
+    def evaluator(self) -> Evaluator:
+        return TokenEvaluator(self)
 
-    def metrics(self, scores: Scores) -> dict[str, float]:
-        loss = float(scores[:, 0].sum() / scores[:, 1].sum())
+
+@dataclass
+class TokenEvaluator(Evaluator):
+    task: Task
+
+    def step(self, model: Any, batch: Batch) -> dict[str, Tensor]:
+        return {
+            "loss": self.task.loss(model, batch)[None],
+            "tokens": (batch["labels"] != NO_LABEL).sum()[None],
+        }
+
+    def metrics(self, outputs: Outputs) -> dict[str, float]:
+        loss = float(outputs["loss"].sum() / outputs["tokens"].sum())
         return {"loss": loss, "perplexity": math.exp(min(loss, _LARGEST_EXPONENT))}
 
 

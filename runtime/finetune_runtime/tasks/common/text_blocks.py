@@ -1,24 +1,15 @@
 """Documents joined and cut into blocks."""
 
-from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 
-from finetune_api.spec import Data
-from finetune_runtime.data.columns import Row, mapping_of
-from finetune_runtime.data.sources import Source
-from finetune_runtime.data.tables import SkipStats, read_texts
 from finetune_runtime.tasks.common.language_model import LanguageModel
 
 
 class TextBlocks(LanguageModel):
     joins_rows = True
-
-    @classmethod
-    def read(cls, source: Source, data: Data, skips: SkipStats) -> Iterator[Row]:
-        return read_texts(source, data, mapping_of(data, "text"), skips)
 
     def blocks(self, rows: pa.RecordBatch, size: int, before: list[int], after: list[int]) -> list[list[int]]:
         """`before` and `after` stand around each document. The last block is kept, however short."""

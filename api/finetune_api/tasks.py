@@ -1,0 +1,145 @@
+"""The descriptor of each built-in task. The CRD, `finetune init` and the manual's table follow from these.
+
+A task's code is the module of the same name in `finetune_runtime.tasks`.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+Direction = Literal["minimize", "maximize"]
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    """Its field in spec.data.columns, and by default its name in the data."""
+    type: str
+    """The name of a module in `finetune_runtime.data.features`."""
+    description: str
+    presence: Literal["required", "if present", "if set"] = "required"
+    takes_list: bool = False
+    """Whether the spec may name several columns of the data for it."""
+    aliases: tuple[str, ...] = ()
+    """Other names that `finetune init` knows it by."""
+    distinctive: bool = False
+    """Whether `finetune init` chooses the task if, and only if, the data has such a column."""
+
+
+@dataclass(frozen=True)
+class TaskInfo:
+    name: str
+    layouts: tuple[tuple[Column, ...], ...]
+    """The data must have the columns of one of these."""
+    metrics: dict[str, Direction]
+    """Beside the loss."""
+    best_by: str
+    default_model: str
+    pipeline: str
+    """The transformers pipeline that loads the export."""
+    has_tokenizer: bool = True
+    trains_from_scratch: bool = False
+    reads_other_files: bool = False
+    """Whether a table's cells may be paths."""
+
+    @property
+    def columns(self) -> dict[str, Column]:
+        return {column.name: column for layout in self.layouts for column in layout}
+
+    @property
+    def directions(self) -> dict[str, Direction]:
+        return {"loss": "minimize", **self.metrics}
+
+
+_TEXT = Column("text", "text", "the text.", aliases=("sentence1", "premise"))
+_TEXT_PAIR = Column(
+    "textPair",
+    "text",
+    "a second text. It is read only if it is set.",
+    "if set",
+    aliases=("sentence2", "hypothesis"),
+)
+_CLASS = Column(
+    "label",
+    "class_label",
+    "the class, as a name or a number.",
+    aliases=("labels", "category", "class", "intent", "sentiment", "target"),
+)
+_DOCUMENT = replace(_TEXT, type="document", aliases=())
+_OF_CLASSES: dict[str, Direction] = dict.fromkeys(("accuracy", "f1", "matthews_correlation"), "maximize")
+_DISTILBERT = "distilbert/distilbert-base-uncased"
+
+TEXT_CLASSIFICATION = TaskInfo(
+    "text-classification",
+    layouts=((_TEXT, _TEXT_PAIR, _CLASS),),
+    metrics=_OF_CLASSES,
+    best_by="accuracy",
+    default_model=_DISTILBERT,
+    pipeline="text-classification",
+)
+
+_IMAGE = Column(
+    "image", "image", "in a table, the image's path or, in Parquet, the image itself.", distinctive=True
+)
+IMAGE_CLASSIFICATION = TaskInfo(
+    "image-classification",
+    layouts=((_IMAGE, _CLASS),),
+    metrics=_OF_CLASSES,
+    best_by="accuracy",
+    default_model="microsoft/resnet-50",
+    pipeline="image-classification",
+    has_tokenizer=False,
+    reads_other_files=True,
+)
+
+CAUSAL_LM = TaskInfo(
+    "causal-lm",
+    layouts=((_DOCUMENT,),),
+    metrics={"perplexity": "minimize"},
+    best_by="loss",
+    default_model="distilbert/distilgpt2",
+    pipeline="text-generation",
+    trains_from_scratch=True,
+)
+
+MASKED_LM = replace(CAUSAL_LM, name="masked-lm", default_model=_DISTILBERT, pipeline="fill-mask")
+
+_MESSAGES = Column(
+    "messages",
+    "json",
+    "a conversation. It is read instead of prompt and completion if the data has it and they are not set.",
+    distinctive=True,
+)
+_TOOLS = Column("tools", "json", "the functions that a conversation may call, if any.", "if present")
+_PROMPT = Column(
+    "prompt",
+    "text",
+    "the text that the model is given.",
+    aliases=("question", "instruction"),
+    distinctive=True,
+)
+_COMPLETION = Column(
+    "completion",
+    "text",
+    "the text that the model learns to add.",
+    aliases=("answer", "output", "response"),
+    distinctive=True,
+)
+SFT = TaskInfo(
+    "sft",
+    layouts=((_MESSAGES, _TOOLS), (_PROMPT, _COMPLETION)),
+    metrics={"perplexity": "minimize"},
+    best_by="loss",
+    default_model="HuggingFaceTB/SmolLM2-135M-Instruct",
+    pipeline="text-generation",
+)
+
+TASKS = {
+    task.name: task
+    for task in (
+        TEXT_CLASSIFICATION,
+        IMAGE_CLASSIFICATION,
+        CAUSAL_LM,
+        MASKED_LM,
+        SFT,
+    )
+}

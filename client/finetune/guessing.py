@@ -1,0 +1,77 @@
+"""Guesses a task and its columns from a file's first rows, by what the tasks' descriptors say."""
+
+from functools import partial
+from itertools import groupby, pairwise
+
+from finetune.errors import InvalidJob
+from finetune_api.base import Json
+from finetune_api.tasks import TASKS, Column, TaskInfo
+from finetune_runtime.data.features import feature_of
+from finetune_runtime.data.file import Preview
+
+Layout = tuple[Column, ...]
+
+
+def task_for_file(suffix: str, preview: Preview) -> TaskInfo:
+    """One whose distinctive columns are there. Otherwise the first of those that use the most columns."""
+    candidates = [(task, layout) for task in TASKS.values() for layout in task.layouts]
+    for task, layout in candidates:
+        if any(suffix in feature_of(column).media_suffixes for column in layout):
+            return task
+    candidates = [each for each in candidates if len(_required(each[1])) <= max(1, len(preview))]
+    plain = [each for each in candidates if not any(column.distinctive for column in each[1])]
+    recognized = (task for task, layout in candidates if _is_recognized(layout, preview))
+    return next(recognized, None) or max(plain, key=lambda each: len(_required(each[1])))[0]
+
+
+def columns_for(task: TaskInfo, preview: Preview) -> Json:
+    if not preview:
+        return {}
+    layout = next((each for each in task.layouts if _is_recognized(each, preview)), task.layouts[-1])
+    if (needed := len(_required(layout))) > len(preview):
+        raise InvalidJob(f"{task.name} needs {needed} columns, and the data has only {list(preview)}.")
+    return _assign(layout, preview)[0]
+
+
+def _required(layout: Layout) -> list[Column]:
+    return [column for column in layout if column.presence == "required"]
+
+
+def _is_recognized(layout: Layout, preview: Preview) -> bool:
+    distinctive = {column.name for column in layout if column.distinctive}
+    return bool(distinctive and preview) and distinctive <= _assign(layout, preview)[1]
+
+
+def _assign(layout: Layout, preview: Preview) -> tuple[Json, set[str]]:
+    """The data's column for each field, and the fields for which that is beyond doubt."""
+    left, chosen, by_name = dict(preview), Json(), set()
+    for column in layout:
+        known = {str(name).lower(): name for name in left}
+        if alias := next((each for each in (column.name.lower(), *column.aliases) if each in known), None):
+            chosen[column.name] = known[alias]
+            by_name.add(column.name)
+            del left[known[alias]]
+    unnamed = [column for column in _required(layout) if column.name not in chosen]
+    for feature, group in groupby(unnamed, key=feature_of):
+        columns = list(group)
+        if columns[0].takes_list and len(listed := feature.recognize_list(left)) > 1:
+            chosen[columns[0].name] = listed
+            continue
+        likeliest = sorted(left, key=lambda name: feature.likeness(left[name]), reverse=True)[: len(columns)]
+        for column, name in zip(columns, [name for name in left if name in likeliest], strict=False):
+            chosen[column.name] = name
+            del left[name]
+    for first, second in pairwise(layout):
+        if first.type == second.type and first.name not in by_name and second.name not in chosen:
+            alike = partial(feature_of(first).are_alike, preview[chosen[first.name]])
+            if found := [name for name in left if alike(left[name])][:1]:
+                pair = (name for name in preview if name in (chosen[first.name], *found))
+                chosen[first.name], chosen[second.name] = pair
+    ordered = [column for column in layout if column.name in chosen]
+    sure = {
+        column.name
+        for column in ordered
+        if isinstance(name := chosen[column.name], list)
+        or feature_of(column).recognize(preview[name], column.name in by_name)
+    }
+    return {column.name: chosen[column.name] for column in ordered}, sure
