@@ -24,8 +24,7 @@ class LabelCounter:
         return f"Check that spec.data.columns.{self.column} names the column of classes."
 
     def add(self, written: str, where: str, count: int = 1) -> str:
-        """Returns the label without the differences that nobody can see."""
-        label = unicodedata.normalize("NFC", written.strip())
+        label = cleaned(written)
         self.counts[label] += count
         self.first_seen.setdefault(label, where)
         if len(self.counts) > MAX_CLASSES:
@@ -41,6 +40,11 @@ class LabelEncoder:
     """Whole numbers by value, then names by alphabet."""
     numbers: dict[str, int]
     """The class of every spelling."""
+
+
+def cleaned(label: str) -> str:
+    """Without the differences that nobody can see."""
+    return unicodedata.normalize("NFC", label.strip())
 
 
 def fit_label_encoder(source: str, splits: dict[str, LabelCounter], data: Data) -> LabelEncoder:
