@@ -72,6 +72,8 @@ spec:
                 - causal-lm
                 - masked-lm
                 - sft
+                - text-regression
+                - multi-label-classification
                 - custom
                 type: string
               model:
@@ -178,19 +180,22 @@ spec:
                         maxLength: 256
                         minLength: 1
                         minimum: 1
-                        description: 'For text-classification, causal-lm, masked-lm: the text.'
+                        description: 'For text-classification, causal-lm, masked-lm, text-regression, multi-label-classification:
+                          the text.'
                         x-kubernetes-int-or-string: true
                       textPair:
                         maxLength: 256
                         minLength: 1
                         minimum: 1
-                        description: 'For text-classification: a second text. It is read only if it is set.'
+                        description: 'For text-classification, text-regression, multi-label-classification: a second
+                          text. It is read only if it is set.'
                         x-kubernetes-int-or-string: true
                       label:
                         maxLength: 256
                         minLength: 1
                         minimum: 1
-                        description: 'For text-classification, image-classification: the class, as a name or a number.'
+                        description: 'For text-classification, image-classification: the class, as a name or a number.
+                          For text-regression: the number to predict.'
                         x-kubernetes-int-or-string: true
                       image:
                         maxLength: 256
@@ -224,6 +229,10 @@ spec:
                         minimum: 1
                         description: 'For sft: the text that the model learns to add.'
                         x-kubernetes-int-or-string: true
+                      labels:
+                        description: 'For multi-label-classification: the classes, as a list or in a cell such as
+                          8,20. Or a list of columns that each hold 0 or 1.'
+                        x-kubernetes-preserve-unknown-fields: true
                     type: object
                     description: 'Which columns to read: by name, or by number, from 1, in a file without a header.
                       By default each has its own name.'
@@ -374,6 +383,11 @@ spec:
                     - f1
                     - matthews_correlation
                     - perplexity
+                    - rmse
+                    - mae
+                    - pearson
+                    - spearman
+                    - f1_micro
                     type: string
                     description: 'The validation metric that picks the exported model: by default the task''s first
                       in the manual. The lower loss breaks a tie.'
@@ -926,6 +940,11 @@ spec:
                     - f1
                     - matthews_correlation
                     - perplexity
+                    - rmse
+                    - mae
+                    - pearson
+                    - spearman
+                    - f1_micro
                     type: string
                     description: The validation metric that ranks the trials. By default training.bestBy.
                   direction:
@@ -1299,13 +1318,15 @@ spec:
             - rule: self.task != 'custom' || !has(self.tracking)
               message: tracking is not for task custom
             - rule: '!(has(self.data) && has(self.data.columns.text)) || self.task in [''text-classification'',
-                ''causal-lm'', ''masked-lm'']'
-              message: data.columns.text is only for text-classification, causal-lm, masked-lm
-            - rule: '!(has(self.data) && has(self.data.columns.textPair)) || self.task in [''text-classification'']'
-              message: data.columns.textPair is only for text-classification
+                ''causal-lm'', ''masked-lm'', ''text-regression'', ''multi-label-classification'']'
+              message: data.columns.text is only for text-classification, causal-lm, masked-lm, text-regression,
+                multi-label-classification
+            - rule: '!(has(self.data) && has(self.data.columns.textPair)) || self.task in [''text-classification'',
+                ''text-regression'', ''multi-label-classification'']'
+              message: data.columns.textPair is only for text-classification, text-regression, multi-label-classification
             - rule: '!(has(self.data) && has(self.data.columns.label)) || self.task in [''text-classification'',
-                ''image-classification'']'
-              message: data.columns.label is only for text-classification, image-classification
+                ''image-classification'', ''text-regression'']'
+              message: data.columns.label is only for text-classification, image-classification, text-regression
             - rule: '!(has(self.data) && has(self.data.columns.image)) || self.task in [''image-classification'']'
               message: data.columns.image is only for image-classification
             - rule: '!(has(self.data) && has(self.data.columns.messages)) || self.task in [''sft'']'
@@ -1316,6 +1337,8 @@ spec:
               message: data.columns.prompt is only for sft
             - rule: '!(has(self.data) && has(self.data.columns.completion)) || self.task in [''sft'']'
               message: data.columns.completion is only for sft
+            - rule: '!(has(self.data) && false) || self.task in [''multi-label-classification'']'
+              message: data.columns.labels is only for multi-label-classification
             - rule: self.task != 'text-classification' || ((!has(self.training.bestBy) || self.training.bestBy in
                 ['loss', 'accuracy', 'f1', 'matthews_correlation']) && (!has(self.sweep) || !has(self.sweep.metric)
                 || self.sweep.metric in ['loss', 'accuracy', 'f1', 'matthews_correlation']))
@@ -1337,14 +1360,26 @@ spec:
             - rule: self.task != 'sft' || ((!has(self.training.bestBy) || self.training.bestBy in ['loss', 'perplexity'])
                 && (!has(self.sweep) || !has(self.sweep.metric) || self.sweep.metric in ['loss', 'perplexity']))
               message: for sft, training.bestBy and sweep.metric must be one of loss, perplexity
+            - rule: self.task != 'text-regression' || ((!has(self.training.bestBy) || self.training.bestBy in ['loss',
+                'rmse', 'mae', 'pearson', 'spearman']) && (!has(self.sweep) || !has(self.sweep.metric) || self.sweep.metric
+                in ['loss', 'rmse', 'mae', 'pearson', 'spearman']))
+              message: for text-regression, training.bestBy and sweep.metric must be one of loss, rmse, mae, pearson,
+                spearman
+            - rule: self.task != 'multi-label-classification' || ((!has(self.training.bestBy) || self.training.bestBy
+                in ['loss', 'f1', 'f1_micro']) && (!has(self.sweep) || !has(self.sweep.metric) || self.sweep.metric
+                in ['loss', 'f1', 'f1_micro']))
+              message: for multi-label-classification, training.bestBy and sweep.metric must be one of loss, f1,
+                f1_micro
             - rule: '!(has(self.model) && self.model.fromScratch) || self.task in [''causal-lm'', ''masked-lm'']'
               message: model.fromScratch is only for causal-lm, masked-lm
             - rule: '!(has(self.model) && has(self.model.tokenizer)) || self.task in [''text-classification'', ''causal-lm'',
-                ''masked-lm'', ''sft'']'
-              message: model.tokenizer is only for text-classification, causal-lm, masked-lm, sft
+                ''masked-lm'', ''sft'', ''text-regression'', ''multi-label-classification'']'
+              message: model.tokenizer is only for text-classification, causal-lm, masked-lm, sft, text-regression,
+                multi-label-classification
             - rule: '!(has(self.model) && has(self.model.lora) && self.model.lora.quantize) || self.task in [''text-classification'',
-                ''causal-lm'', ''masked-lm'', ''sft'']'
-              message: model.lora.quantize is only for text-classification, causal-lm, masked-lm, sft
+                ''causal-lm'', ''masked-lm'', ''sft'', ''text-regression'', ''multi-label-classification'']'
+              message: model.lora.quantize is only for text-classification, causal-lm, masked-lm, sft, text-regression,
+                multi-label-classification
             - rule: '!(has(self.model) && has(self.model.lora) && self.model.lora.quantize && self.training.sharded)'
               message: 4-bit weights cannot be sharded; set model.lora.quantize or training.sharded, not both
             - rule: 'has(self.task) ? has(oldSelf.task) && self.task == oldSelf.task : !has(oldSelf.task)'

@@ -12,6 +12,7 @@ TOPICS = {
     "tool": ["saw", "drill", "file", "axe"],
     "bird": ["wren", "crow", "owl", "gull"],
 }
+PRICES = {"fruit": 20_000, "tool": 50_000, "bird": 90_000}
 FILLER = ["the", "a", "my", "old", "new", "big", "is", "here", "there", "and"]
 WORDS = FILLER + [word for words in TOPICS.values() for word in words]
 
@@ -127,6 +128,10 @@ def write_samples(folder):
     for name, count, seed in (("train", 100, 0), ("dev", 31, 1)):
         rows = sample_rows(count, seed)
         write_csv(folder / f"{name}.csv", rows)
+        prices = [(text, PRICES[label] + 10 * len(text)) for text, label in rows]
+        write_csv(folder / f"{name}-prices.csv", prices)
+        tags = [(text, f"{label}|old" if "old" in text else label) for text, label in rows]
+        write_csv(folder / f"{name}-tags.csv", tags, ("text", "labels"))
         write_json_lines(folder / f"{name}.jsonl", [{"messages": chat(*row)} for row in rows])
         (folder / f"{name}.txt").write_text("".join(f"{text} {label}\n" for text, label in rows))
         write_images(folder / f"{name}-images", count // 3, seed)
@@ -140,6 +145,8 @@ def task_changes(task, root=""):
         "causal-lm": ("gpt2", ".txt"),
         "masked-lm": ("model", ".txt"),
         "sft": ("llama", ".jsonl"),
+        "text-regression": ("model", "-prices.csv"),
+        "multi-label-classification": ("model", "-tags.csv"),
     }[task]
     return {
         "task": task,

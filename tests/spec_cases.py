@@ -77,6 +77,7 @@ REFUSED = [
     ("data", "{train: 'pvc://../a.csv'}", "spec.data.train: should be a path, gs://bucket/path"),
     ("data", "{train: 's3://key:secret@bucket/a.csv'}", "spec.data.train: should be a path, gs://"),
     ("data", "{train: a.csv, columns: {prompt: q}}", "data.columns.prompt is only for sft"),
+    ("training", "{bestBy: rmse}", "training.bestBy and sweep.metric must be one of loss, accuracy, f1"),
     ("output", "'hf://datasets/a/b'", "spec.output: should be a path, gs://"),
     ("model", "{name: a/b, fromScratch: true}", "model.fromScratch is only for causal-lm, masked-lm"),
     ("model", "{name: a/b, lora: {r: 8}}", "spec.model.lora.r: is not a field; the fields here are rank"),

@@ -133,6 +133,33 @@ SFT = TaskInfo(
     pipeline="text-generation",
 )
 
+_NUMBER = Column(
+    "label", "number", "the number to predict.", aliases=("score", "rating", "target"), distinctive=True
+)
+TEXT_REGRESSION = replace(
+    TEXT_CLASSIFICATION,
+    name="text-regression",
+    layouts=((_TEXT, _TEXT_PAIR, _NUMBER),),
+    metrics={"rmse": "minimize", "mae": "minimize", "pearson": "maximize", "spearman": "maximize"},
+    best_by="rmse",
+)
+
+_LABELS = Column(
+    "labels",
+    "label_set",
+    "the classes, as a list or in a cell such as 8,20. Or a list of columns that each hold 0 or 1.",
+    takes_list=True,
+    aliases=("label", "tags", "categories"),
+    distinctive=True,
+)
+MULTI_LABEL_CLASSIFICATION = replace(
+    TEXT_CLASSIFICATION,
+    name="multi-label-classification",
+    layouts=((_TEXT, _TEXT_PAIR, _LABELS),),
+    metrics={"f1": "maximize", "f1_micro": "maximize"},
+    best_by="f1_micro",
+)
+
 TASKS = {
     task.name: task
     for task in (
@@ -141,5 +168,7 @@ TASKS = {
         CAUSAL_LM,
         MASKED_LM,
         SFT,
+        TEXT_REGRESSION,
+        MULTI_LABEL_CLASSIFICATION,
     )
 }

@@ -52,6 +52,7 @@ def test_it_names_the_columns_so_that_check_reads_every_row(workspace, name, hea
         ("train.jsonl", "sft", "dev"),
         ("train.txt", "causal-lm", "dev"),
         ("train-images", "image-classification", None),
+        ("train-tags.csv", "multi-label-classification", None),
     ],
 )
 def test_it_tells_the_task(workspace, data, task, validation):
@@ -111,3 +112,44 @@ def test_it_reads_what_check_reads(workspace):
 
     found = json.loads(finetune("check", workspace / "job.yaml", "--json").stdout)
     assert sum(found["rows"].values()) == 60
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "task", "columns"),
+    [
+        (
+            None,
+            lambda n, text, _: (f"{text} a b", f"{text} c d", n % 20 / 4),
+            "text-regression",
+            {"text": 1, "textPair": 2, "label": 3},
+        ),
+        (
+            None,
+            lambda n, text, _: (text, f"{n % 5},{n % 3 + 5}" if n % 6 == 0 else n % 8, f"id{n}"),
+            "multi-label-classification",
+            {"text": 1, "labels": 2},
+        ),
+        (
+            ("id", "comment", "rude", "spam"),
+            lambda n, text, _: (n, text, n % 2, int(n % 3 == 0)),
+            "multi-label-classification",
+            {"text": "comment", "labels": ["rude", "spam"]},
+        ),
+        (
+            ("id", "comment", "topic"),
+            lambda n, text, label: (n, text, f"{label}, other" if label == "tool" else label),
+            "text-classification",
+            {"text": "comment", "label": "topic"},
+        ),
+        (
+            ("text", "label", "is_duplicate", "is_verified"),
+            lambda n, text, label: (text, label, n % 2, 1),
+            "text-classification",
+            {"text": "text", "label": "label"},
+        ),
+    ],
+)
+def test_it_tells_numbers_and_sets_of_labels_from_classes(tmp_path, header, row, task, columns):
+    write_csv(tmp_path / "a.csv", [row(n, *each) for n, each in enumerate(ROWS)], header)
+    spec = init(tmp_path / "a.csv")
+    assert (spec.task, spec.data.columns.to_json()) == (task, columns)

@@ -16,6 +16,10 @@ class Prepared:
             build_task(self.config, self.config.rows_folder.local_path),
         )
 
+    def rows(self):
+        split = ArrowDataset(self.config.rows_folder.local_path, "train")
+        return split.take(np.arange(len(split)))
+
     def batch(self, rows=None, epoch=0, split="train"):
         split = ArrowDataset(self.config.rows_folder.local_path, split)
         rows = np.arange(len(split)) if rows is None else np.array(rows)

@@ -35,6 +35,7 @@ VARIANTS = {
     "distilbert lora": {"model": {"name": "./distilbert", "lora": LORA}},
     "pretrained head lora": {"task": "masked-lm", "model": {"name": "./distilbert", "lora": LORA}},
     "decoder classifier lora": {"model": {"name": "./llama", "lora": LORA}},
+    "decoder regression lora": {"task": "text-regression", "model": {"name": "./llama", "lora": LORA}},
     "vit lora": {"task": "image-classification", "model": {"name": "./vit", "lora": LORA}},
     "bf16 weights lora": {"task": "sft", "model": {"name": "./small-llama", "lora": LORA}},
     "sft qlora": {"task": "sft", "model": {"lora": LORA | {"quantize": True}}},
@@ -104,7 +105,11 @@ def test_the_export_gives_the_trained_outputs_in_a_new_process(trained, reloaded
 def test_the_adapter_alone_gives_them_too(home, trained, name):
     task, _, inputs, logits = trained[name]
     base = json.loads((home / name / "adapter/adapter_config.json").read_text())["base_model_name_or_path"]
-    classes = {"num_labels": len(task.labels), "ignore_mismatched_sizes": True} if task.labels else {}
+    classes = (
+        {"num_labels": len(task.labels) or 1, "ignore_mismatched_sizes": True}
+        if task.trains_whole_head
+        else {}
+    )
     model = getattr(transformers, task.auto_class).from_pretrained(base, dtype="float32", **classes)
     with torch.no_grad():
         adapted = peft.PeftModel.from_pretrained(model, home / name / "adapter").eval()
@@ -139,8 +144,9 @@ def test_killed_it_resumes_to_the_same_bits(home, trained, name):
 
 @pytest.mark.parametrize("name", [*TASKS, "sft lora", "sft qlora", "image-classification lora"])
 def test_it_learns_in_mixed_precision(home, name):
+    steps = 96 if name == "multi-label-classification" else 24  # at first it learns only each label's share
     changes = merged(
-        {"training": {"precision": "bf16", "maxSteps": 24, "validateEverySteps": 6}}, VARIANTS[name]
+        {"training": {"precision": "bf16", "maxSteps": steps, "validateEverySteps": 6}}, VARIANTS[name]
     )
     _, events = train(config_for(home, f"{name} bf16", **changes))
 
@@ -154,6 +160,8 @@ def test_it_learns_in_mixed_precision(home, name):
         ("causal-lm", "gpt2", "gpt2"),
         ("masked-lm", "model", "bert"),
         ("sft", "llama", "llama"),
+        ("text-regression", "model", "bert"),
+        ("multi-label-classification", "model", "bert"),
         ("image-classification", "resnet", "resnet"),
     ],
 )
@@ -165,10 +173,16 @@ def test_accumulation_workers_and_recomputation_give_the_same_model(
     whole, _ = train(config_for(workspace, "whole", task=task, training=exact | {"microBatchSize": 16}))
     frugal = exact | {"microBatchSize": 1, "gradientCheckpointing": architecture != "resnet"}
     train(config_for(workspace, "single-rows", task=task, training=frugal))
-    shared = on_ranks(3, tmp_path, train_on_rank, config_for(workspace, "shared", task=task, training=exact))
+    config = config_for(workspace, "shared", task=task, training=exact)
+    shared = on_ranks(3, tmp_path, train_on_rank, config)
 
-    assert_same_model(weights(workspace, "single-rows"), weights(workspace, "whole"))
-    assert_same_model(weights(workspace, "shared"), weights(workspace, "whole"))
+    def as_trained(run):
+        """An exported regression head is in the labels' units."""
+        scale = (config.encoded.dataset.statistics or {}).get("deviation", 1)
+        return {n: w / scale if n.startswith("classifier") else w for n, w in weights(workspace, run).items()}
+
+    assert_same_model(as_trained("single-rows"), as_trained("whole"))
+    assert_same_model(as_trained("shared"), as_trained("whole"))
     assert shared[0].best.metrics == pytest.approx(whole.best.metrics, rel=1e-4)
 
 

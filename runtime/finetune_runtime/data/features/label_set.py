@@ -1,0 +1,129 @@
+import json
+import re
+from collections import Counter
+from typing import Any
+
+from finetune_api.spec import Data
+from finetune_runtime.data.features.base import Target
+from finetune_runtime.data.file import bad_data
+from finetune_runtime.data.labels import LabelCounter, LabelEncoder, cleaned, fit_label_encoder
+
+_SEPARATORS = "|;,"  # the first that is in any cell, so that labels may hold the later ones
+_YES, _NO = {"1", "1.0", "true", "yes", "x"}, {"0", "0.0", "false", "no", ""}
+_ITEM = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|([^\s,'"]+)""")
+
+
+class LabelSet(Target):
+    """Any number of classes in each row: a list, a cell such as `a|b`, or a column of 0 and 1 for each."""
+
+    when_empty = "keep"
+    nested = True
+    has_class_names = True
+
+    def __init__(self, name: str, data: Data) -> None:
+        super().__init__(name, data)
+        self._cells: dict[str, Counter[str]] = {split: Counter() for split in data.splits}
+        self._first_seen: dict[str, str] = {}
+
+    @classmethod
+    def recognize(cls, values: list[str], by_name: bool) -> bool:
+        """Some rows have several labels, which recur in other company."""
+        separator = _separator(values)
+        sets = {frozenset(_items(value, separator)) for value in values}
+        counts = Counter(label for labels in sets for label in labels)
+        recurring = sum(count > 1 for count in counts.values())
+        return any(len(labels) > 1 for labels in sets) and recurring > len(counts) / 2
+
+    @classmethod
+    def likeness(cls, values: list[str]) -> tuple[float, ...]:
+        return cls.recognize(values, False), -len(set(values))
+
+    @classmethod
+    def recognize_list(cls, columns: dict[Any, list[str]]) -> list[Any]:
+        marks = {name: {value.casefold() for value in values} for name, values in columns.items()}
+        return [name for name, found in marks.items() if found <= _YES | _NO and found != {""}]
+
+    def parse(self, cell: Any, split: str, origin: str) -> str:
+        if isinstance(cell, dict):
+            cell = json.dumps([name for name, mark in cell.items() if _is_marked(mark, name, origin)])
+        cell = (cell or "").strip()
+        if cell.startswith("{") or (cell.startswith("[") and re.match(r"\[\s*[\[{]", cell)):
+            raise bad_data(origin, f"the {self.name} should be a plain list, not {cell:.60}.")
+        self._cells[split][cell] += 1
+        self._first_seen.setdefault(cell, origin)
+        return str(cell)
+
+    def fit(self, source: str) -> None:
+        separator = _separator(list(self._first_seen))
+        self._labels = {cell: _items(cell, separator) for cell in self._first_seen}
+        listed = self.data.columns.to_json().get(self.name)
+        names = [cleaned(str(column)) for column in listed] if isinstance(listed, list) else []
+        if not names and (width := _width_of_vectors(list(self._labels.values()))):
+            names = [str(number) for number in range(width)]
+            for cell, marks in self._labels.items():
+                self._labels[cell] = [str(at) for at, mark in enumerate(marks) if mark.casefold() in _YES]
+        if not any(self._labels[cell] for cell in self._cells["train"]):
+            raise bad_data(source, f"no row has a label. Check spec.data.columns.{self.name}.")
+        self._encoder = _numbered(names) if names else fit_label_encoder(source, self._counters(), self.data)
+        self.class_names = self._encoder.names
+
+    def encode(self, cells: list[str]) -> Any:
+        import pyarrow as pa
+
+        numbers = [sorted({self._encoder.numbers[label] for label in self._labels[cell]}) for cell in cells]
+        return pa.array(numbers, pa.list_(pa.int32()))
+
+    def classes_in(self, encoded: Any) -> Any:
+        return encoded.combine_chunks().flatten().to_numpy()
+
+    def _counters(self) -> dict[str, LabelCounter]:
+        counters = {split: LabelCounter(self.name) for split in self._cells}
+        for split, cells in self._cells.items():
+            for cell, count in cells.items():
+                for label in self._labels[cell]:
+                    counters[split].add(label, self._first_seen[cell], count)
+        return counters
+
+
+def _is_list(cell: str) -> bool:
+    return cell.startswith("[") and cell.endswith("]")
+
+
+def _separator(cells: list[str]) -> str:
+    plain = [cell for cell in cells if not _is_list(cell)]
+    return next((each for each in _SEPARATORS if any(each in cell for cell in plain)), ",")
+
+
+def _items(cell: str, separator: str) -> list[str]:
+    if not _is_list(cell):
+        items = cell.split(separator)
+    else:
+        try:
+            items = [
+                item if isinstance(item, str) else json.dumps(item)
+                for item in json.loads(cell)
+                if item is not None
+            ]
+        except ValueError:  # as pandas writes a list or an array, or as people type one
+            inner = cell[1:-1]
+            is_typed = not re.search(r"""['"]|^[\d\s.-]*$""", inner)
+            items = inner.split(",") if is_typed else list(map("".join, _ITEM.findall(inner)))
+    return list(filter(None, map(cleaned, items)))
+
+
+def _is_marked(cell: str | None, column: str, origin: str) -> bool:
+    mark = (cell or "").strip().casefold()
+    if mark not in _YES | _NO:
+        raise bad_data(origin, f"column {column!r} should hold 0 or 1, not {cell!r:.40}.")
+    return mark in _YES
+
+
+def _width_of_vectors(rows: list[list[str]]) -> int | None:
+    """If every row is as long, and holds only 0 and 1, these stand for classes by their places."""
+    widths = {len(row) for row in rows}
+    marks = {mark.casefold() for row in rows for mark in row}
+    return max(widths) if len(widths) == 1 and max(widths) > 1 and marks <= _YES | _NO else None
+
+
+def _numbered(names: list[str]) -> LabelEncoder:
+    return LabelEncoder(names, {name: number for number, name in enumerate(names)})

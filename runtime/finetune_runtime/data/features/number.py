@@ -1,0 +1,68 @@
+import math
+import re
+from typing import Any
+
+from finetune_api.spec import Data
+from finetune_runtime.data.features.base import Target
+from finetune_runtime.data.file import bad_data
+
+LARGEST = 1e30
+"""An export computes in fp32."""
+
+_PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_DECIMAL_COMMA = re.compile(r"[-+]?(0,\d+|\d{4,},\d+|\d+,(\d{1,2}|\d{4,}))")  # 1,000 may be either
+
+
+class Number(Target):
+    def __init__(self, name: str, data: Data) -> None:
+        super().__init__(name, data)
+        self._count, self._mean, self._squares = 0, 0.0, 0.0
+
+    @classmethod
+    def recognize(cls, values: list[str], by_name: bool) -> bool:
+        """Whole numbers may as well be classes."""
+        numbers = list(map(_number, values))
+        fractions = [number for number in numbers if number and number % 1]
+        return None not in numbers and len(set(fractions)) > 5 and len(fractions) > len(values) / 3
+
+    @classmethod
+    def likeness(cls, values: list[str]) -> tuple[float, ...]:
+        return (
+            sum(_number(value) is not None for value in values),
+            cls.recognize(values, False),
+            -len(set(values)),
+        )
+
+    def parse(self, cell: Any, split: str, origin: str) -> str:
+        if (number := _number(cell)) is None:
+            remedy = "Write it as 1234.5, with no unit and nothing between the thousands."
+            raise bad_data(origin, f"the {self.name} {cell!r:.40} is not a plain number. {remedy}")
+        if abs(number) > LARGEST:
+            raise bad_data(
+                origin, f"the {self.name} {cell:.40} is beyond {LARGEST}, the limit. Scale it down."
+            )
+        if split == "train":  # Welford's sums, which large numbers do not spoil
+            self._count += 1
+            deviation = number - self._mean
+            self._mean += deviation / self._count
+            self._squares += deviation * (number - self._mean)
+        return repr(number)
+
+    def fit(self, source: str) -> None:
+        if not self._squares:
+            remedy = f"Check spec.data.columns.{self.name}."
+            raise bad_data(
+                source,
+                f"every row has the {self.name} {self._mean:g}, so there is nothing to learn. {remedy}",
+            )
+        self.statistics = {"mean": self._mean, "deviation": math.sqrt(self._squares / self._count)}
+
+    def encode(self, cells: list[str]) -> Any:
+        return list(map(float, cells))
+
+
+def _number(cell: str) -> float | None:
+    text = cell.strip().replace("\N{MINUS SIGN}", "-")
+    if _DECIMAL_COMMA.fullmatch(text):
+        text = text.replace(",", ".")
+    return float(text) if _PLAIN.fullmatch(text) else None
