@@ -35,7 +35,7 @@ USER 1000:1000
 CMD ["python", "-m", "finetune_operator"]
 
 FROM python AS workloads
-# `gpu`, or `cpu` to leave out Triton and the compiler.
+# `gpu`, or `cpu` to leave out the compiler.
 ARG VARIANT=gpu
 # An index with another build of torch than the default one, which brings 3 GB of CUDA libraries.
 ARG TORCH_INDEX=
@@ -49,15 +49,10 @@ RUN if [ "$VARIANT" = gpu ]; then \
 COPY --from=requirements /requirements /requirements
 RUN if [ -n "$TORCH_INDEX" ]; then \
       pip install --quiet --index-url "$TORCH_INDEX" "$(grep ^torch== /requirements/constraints.txt)"; fi \
-    && pip install --quiet -r /requirements/train.txt -r /requirements/runs.txt -c /requirements/constraints.txt \
-    && if [ "$VARIANT" = cpu ]; then pip uninstall --quiet --yes triton; fi
+    && pip install --quiet -r /requirements/train.txt -r /requirements/runs.txt -c /requirements/constraints.txt
 COPY --from=wheel /wheel /wheel
 # Without that file in its home, Ray probes the clouds' metadata addresses, whatever the variables say.
 RUN pip install --quiet --no-deps /wheel/*.whl && echo '{}' >ray_bootstrap_config.yaml
-# Or a script's pip packages that need torch would fetch Triton again, at every start.
-RUN if [ "$VARIANT" = cpu ]; then \
-      sed -i '/^Requires-Dist: triton/d' /opt/venv/lib/python*/site-packages/torch-*.dist-info/METADATA; fi
-COPY runtime/finetune_runtime/entrypoints/await_head.bash /etc/finetune/
 # GKE mounts the driver at /usr/local/nvidia. Compiled code stays out of /tmp/cache, which jobs may share.
 ENV PATH=$PATH:/usr/local/nvidia/bin \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \

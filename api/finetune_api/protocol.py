@@ -23,14 +23,14 @@ JOB_CONFIG_VARIABLE = "FINETUNE_ASSIGNMENT"
 REPORT_TOKEN_FILE = "/var/run/finetune/token"
 
 # The preStop hook creates the stop file, then waits until no process has a lock on the busy file.
-SIGNAL_FOLDER = "/var/run/finetune-notice"
+SIGNAL_FOLDER = "/var/run/finetune-signal"
 STOP_FILE = "stop"
 BUSY_FILE = "busy"
 # A link to the container's standard output, which a Ray job's own does not reach.
 POD_LOG = f"{SIGNAL_FOLDER}/log"
 
 SCRIPT_FOLDER = "/var/run/finetune-script"
-"""What the steward shares with the container that runs a user's script."""
+"""What the driver's sidecar shares with the container that runs a user's script."""
 FILES_PORT = 8090
 """Where a pod serves its job's run folder, on loopback, so that only a port-forward reaches it."""
 

@@ -21,6 +21,7 @@ from finetune_api.base import Json
 from finetune_api.job import API_VERSION, KIND, UPLOADING_ANNOTATION
 from finetune_api.protocol import MODEL_FOLDER, RESULT_FILE
 from finetune_api.reasons import JobError
+from finetune_api.retry import backoff, retry
 from finetune_api.status import Phase
 
 Named = str | FineTuneJob
@@ -79,7 +80,7 @@ class Client:
     def watch(self, job: Named, timeout: float | None = None) -> Iterator[FineTuneJob]:
         """The job now, and after each change until it has ended. It outlasts an outage of ten minutes."""
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        known, heard_at = self.get(job), time.monotonic()
+        known, pauses = self.get(job), None
         yield known
         while not known.status.finished:
             if (left := deadline - time.monotonic()) <= 0:
@@ -89,11 +90,12 @@ class Client:
                     yield (known := changed)
                     if known.status.finished:
                         return
-                heard_at = time.monotonic()
+                pauses = None
             except ClusterUnreachable:
-                if time.monotonic() - heard_at > OUTAGE_SECONDS:
+                pauses = pauses or backoff(1, 4, OUTAGE_SECONDS)
+                if (pause := next(pauses, None)) is None:
                     raise
-                time.sleep(1)
+                time.sleep(pause)
 
     def wait(
         self, job: Named, timeout: float | None = None, on_change: Callable[[FineTuneJob], object] = bool
@@ -196,10 +198,12 @@ class Client:
             raise NotAvailable(f"{error}. Check the namespace, or run `finetune doctor`.") from None
         except Conflict:
             path = paths.jobs(namespace, job.name)
-        while True:  # the API server says which fields may change
-            with suppress(Conflict):
-                body = self._api.request("GET", path) | {"spec": spec}
-                return _typed(self._api.request("PUT", path, body, fieldValidation="Strict"))
+
+        def replace() -> Json:  # the API server says which fields may change
+            body = self._api.request("GET", path) | {"spec": spec}
+            return self._api.request("PUT", path, body, fieldValidation="Strict")
+
+        return _typed(retry(replace, backoff(0.05, 2, 60), lambda error: isinstance(error, Conflict)))
 
     def _changes(self, known: FineTuneJob, seconds: int) -> Iterator[FineTuneJob]:
         """Each watch begins with a fresh look, which makes up for whatever a dropped one missed."""

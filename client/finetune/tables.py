@@ -2,7 +2,7 @@
 
 import html
 from collections.abc import Sequence
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 Row = dict[str, str]
 
@@ -11,10 +11,7 @@ class HasRow(Protocol):
     def row(self) -> Row: ...
 
 
-T = TypeVar("T", bound=HasRow)
-
-
-class Table(list[T]):
+class Table[T: HasRow](list[T]):
     def __repr__(self) -> str:
         return as_text([item.row() for item in self])
 

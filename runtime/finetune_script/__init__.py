@@ -5,8 +5,9 @@ Outside a job, `report` does nothing, nothing is ever due or evicted, and the re
 
 from __future__ import annotations
 
+import fcntl
 import math
-import tempfile
+import shutil
 import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
@@ -50,10 +51,12 @@ def report(
 ) -> None:
     """Shows in the job's status. Call it on one rank. Numbers that are not finite are left out."""
     if in_a_job():
-        scores = {str(name): float(value) for name, value in (metrics or {}).items() if math.isfinite(value)}
+        scores = {
+            _as_text(name): float(value) for name, value in (metrics or {}).items() if math.isfinite(value)
+        }
         shown = float(loss) if loss is not None and math.isfinite(loss) else None
         client().total_steps = int(total_steps) if total_steps else client().total_steps
-        client().points.append({"step": int(step), "loss": shown, "validation": scores or None})
+        client().add_point({"step": int(step), "loss": shown, "validation": scores or None})
         if scores or step == client().total_steps:  # Ray ends a worker without a word
             client().flush()
 
@@ -89,15 +92,25 @@ def save_checkpoint(folder: str | Path, step: int, whole: bool = True) -> None:
 
 
 def latest_checkpoint() -> Path | None:
-    """A copy, on this machine, of the newest checkpoint that is whole."""
+    """A copy of the newest complete checkpoint. A pod's processes share it, and it replaces older ones."""
     if not (in_a_job() and (files := client().call("/checkpoint/latest"))):
         return None
-    folder = Path(tempfile.mkdtemp(dir=client().scratch))
-    for name, stored in files.items():
-        client().download("/checkpoint/get", folder / name, name=stored)
+    copies = client().scratch / "checkpoints"
+    folder: Path = copies / next(iter(files.values())).partition("/")[0]
+    with (client().scratch / "checkpoints.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            shutil.rmtree(copies, ignore_errors=True)
+            for name, stored in files.items():
+                client().download("/checkpoint/get", copies / "partial" / name, name=stored)
+            (copies / "partial").rename(folder)
     return folder
 
 
 def save_model(folder: str | Path) -> None:
     """Makes a folder's files the job's model, which `finetune download` fetches. Call it on one rank."""
     client().upload("/model/put", Path(folder))
+
+
+def _as_text(name: object) -> str:
+    return str(name).encode(errors="replace").decode()

@@ -1,4 +1,4 @@
-"""This process's line to the job's steward, which owns the run folder."""
+"""This process's client of the job's driver, which owns the run folder."""
 
 from __future__ import annotations
 
@@ -7,10 +7,12 @@ import contextlib
 import fcntl
 import functools
 import http.client
+import itertools
 import json
 import os
 import threading
 import time
+import uuid
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,6 +21,7 @@ from urllib.parse import urlencode
 
 _VARIABLE = "FINETUNE_JOB"
 _HEARTBEAT_SECONDS = 0.25
+_TRIES = 5
 _CHUNK_BYTES = 2**20
 
 
@@ -37,8 +40,9 @@ def client() -> DriverClient:
 
 class DriverClient:
     def __init__(self, job: dict[str, Any]) -> None:
-        self.job, self.scratch = job, Path(job["notice"])
-        self.points: deque[dict[str, Any]] = deque(maxlen=100_000)
+        self.job, self.scratch = job, Path(job["signals"])
+        self._points: deque[tuple[int, dict[str, Any]]] = deque(maxlen=100_000)
+        self._name, self._numbers = uuid.uuid4().hex, itertools.count(1)
         self.total_steps: int | None = None
         self._saved_at = time.monotonic()
         self._busy: IO[str] | None = None
@@ -63,22 +67,33 @@ class DriverClient:
     def note_save(self) -> None:
         self._saved_at = time.monotonic()
 
-    def flush(self) -> None:
-        with self._sending:
-            signalled = (self.scratch / "stop").exists()
-            heartbeat = {
-                "points": [self.points.popleft() for _ in range(len(self.points))],
-                "totalSteps": self.total_steps,
-                "listens": bool(self._busy),
-                "signalled": signalled,
-            }
-            try:
-                answer = self.call("/heartbeat", json.dumps(heartbeat).encode())
-            except (OSError, http.client.HTTPException):
-                answer = {"stop": self._told_to_stop, "over": signalled}
-            self._told_to_stop = answer["stop"]
-            if answer["over"]:
-                os._exit(1)  # frees the pod, and the run folder may soon be another attempt's
+    def add_point(self, point: dict[str, Any]) -> None:
+        self._points.append((next(self._numbers), point))
+
+    def flush(self, tries: int = _TRIES) -> None:
+        """Points stay until the driver has answered for them."""
+        for left in reversed(range(tries)):
+            with self._sending:
+                signalled, points = (self.scratch / "stop").exists(), dict(self._points.copy())
+                heartbeat = {
+                    "sender": self._name,
+                    "points": points,
+                    "totalSteps": self.total_steps,
+                    "listens": bool(self._busy),
+                    "signalled": signalled,
+                }
+                try:
+                    answer = self.call("/heartbeat", json.dumps(heartbeat).encode())
+                except (OSError, http.client.HTTPException):
+                    answer = None
+                if answer["over"] if answer else signalled and not left:
+                    os._exit(1)  # frees the pod, and the run folder may soon be another attempt's
+                if answer:
+                    self._told_to_stop = answer["stop"]
+                    while self._points and self._points[0][0] in points:
+                        self._points.popleft()
+                    return
+            time.sleep(_HEARTBEAT_SECONDS * bool(left))
 
     def call(self, route: str, body: bytes | IO[bytes] = b"", **query: Any) -> Any:
         with self._request(route, body, query) as response:
@@ -118,4 +133,4 @@ class DriverClient:
     def _keep_in_touch(self) -> None:
         while True:
             time.sleep(_HEARTBEAT_SECONDS)
-            self.flush()
+            self.flush(tries=1)

@@ -1,5 +1,6 @@
 """The command line: a thin layer over the SDK. Each command imports the heavy libraries that it needs."""
 
+import os
 import sys
 from typing import Any, NoReturn
 
@@ -13,6 +14,7 @@ from finetune_api.reasons import BAD_INPUT, RETRYABLE, JobError, Reason
 
 EXIT_FAILED, EXIT_BAD_INPUT, EXIT_CLUSTER, EXIT_TIMEOUT, EXIT_STOPPED = 1, 2, 3, 124, 130
 
+_AGAIN = " Run it again to continue from the last checkpoint."
 _EXITS = {
     JobFailed: EXIT_FAILED,
     InvalidJob: EXIT_BAD_INPUT,
@@ -26,12 +28,8 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
-            again = (
-                " Run it again to continue from the last checkpoint."
-                if ctx.invoked_subcommand == "run"
-                else ""
-            )
-            _leave(f"Stopped.{again}", EXIT_STOPPED)
+            trains = ctx.invoked_subcommand == "run"
+            _leave(f"Stopped.{_AGAIN if trains else ''}", EXIT_STOPPED, at_once=trains)
         except FineTuneError as error:
             _leave(f"Error: {error}", _EXITS.get(type(error), EXIT_CLUSTER))
         except JobError as error:
@@ -39,8 +37,8 @@ class _Commands(click.Group):
                 _leave(f"{error} Run it again to continue.", EXIT_STOPPED)
             if error.reason in BAD_INPUT or error.reason == Reason.HUB_UNREACHABLE:
                 _leave(f"Error: {error}", EXIT_BAD_INPUT)
-            again = " Run it again to continue from the last checkpoint." if error.reason in RETRYABLE else ""
-            _leave(f"Error: {error}{again}", EXIT_FAILED)
+            again = _AGAIN if error.reason in RETRYABLE else ""
+            _leave(f"Error: {error}{again}", EXIT_FAILED, at_once=error.reason == Reason.STALLED)
         except BrokenPipeError:
             raise
         except OSError as error:
@@ -63,6 +61,8 @@ def completion(shell: str) -> None:
     click.echo(completer(main, {}, "finetune", "_FINETUNE_COMPLETE").source())
 
 
-def _leave(message: str, code: int) -> NoReturn:
+def _leave(message: str, code: int, at_once: bool = False) -> NoReturn:
     click.echo(message, err=True)
+    if at_once:  # Python would wait for a thread that hangs
+        os._exit(code)
     sys.exit(code)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 import yaml
@@ -13,8 +13,6 @@ from finetune.client import Client
 from finetune.errors import FineTuneError
 from finetune.jobs import FineTuneJob
 from finetune.manifest import read_override
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 _LOGIN = "finetune.login"
 

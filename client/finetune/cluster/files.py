@@ -5,10 +5,10 @@ So the user needs no credentials for a bucket, and a volume claim works the same
 
 import http.client
 import json
-import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 from urllib.parse import urlencode
 
 from finetune.cluster import paths
@@ -20,12 +20,11 @@ from finetune_api.job import FILES_ANNOTATION, INSPECTS_LABEL, JOB_UID_LABEL
 from finetune_api.locations import as_locations
 from finetune_api.protocol import FILES_PORT
 from finetune_api.reasons import one_line
+from finetune_api.retry import backoff, retry
 
 OPEN_SECONDS = 300
-_POLL_SECONDS = 0.3
+_BROKEN = (ConnectionError, http.client.HTTPException)
 _PART_BYTES = 2 * 2**20
-
-T = TypeVar("T")
 
 
 class Files:
@@ -67,29 +66,30 @@ class Files:
     def report(self) -> bytes:
         return self._call("/report", _whole)
 
-    def _call(self, route: str, take: Callable[[Any], T], body: bytes = b"", **query: str | int) -> T:
+    def _call[T](self, route: str, take: Callable[[Any], T], body: bytes = b"", **query: str | int) -> T:
         """The pod may be new and not listening yet, or gone since the last call."""
-        deadline = time.monotonic() + OPEN_SECONDS
-        while True:
-            try:
-                if self._connection.sock is None:
-                    self._connection.sock = self._api.port_forward(self._pod_path(), FILES_PORT)
-                self._connection.request("POST", f"{route}?{urlencode(query)}", body)
-                response = self._connection.getresponse()
-                if response.status == 200:
-                    return take(response)
-                problem = one_line(as_locations(response.read().decode()))
-                self.close()
-                if response.status == 404:
-                    raise FileNotFoundError(problem)
-                raise NotAvailable(f"The job's storage failed: {problem}")
-            except (ConnectionError, http.client.HTTPException) as error:
-                self.close()
-                if time.monotonic() > deadline:
-                    raise NotAvailable(
-                        f"The job's files could not be opened in {OPEN_SECONDS} s: {error}"
-                    ) from None
-                time.sleep(_POLL_SECONDS)
+        request = partial(self._request, f"{route}?{urlencode(query)}", take, body)
+        try:
+            return retry(request, backoff(0.2, 1, OPEN_SECONDS), lambda error: isinstance(error, _BROKEN))
+        except _BROKEN as error:
+            raise NotAvailable(f"The job's files could not be opened in {OPEN_SECONDS} s: {error}") from None
+
+    def _request[T](self, path: str, take: Callable[[Any], T], body: bytes) -> T:
+        try:
+            if self._connection.sock is None:
+                self._connection.sock = self._api.port_forward(self._pod_path(), FILES_PORT)
+            self._connection.request("POST", path, body)
+            response = self._connection.getresponse()
+            if response.status == 200:
+                return take(response)
+            problem = one_line(as_locations(response.read().decode()))
+        except _BROKEN:
+            self.close()
+            raise
+        self.close()
+        if response.status == 404:
+            raise FileNotFoundError(problem)
+        raise NotAvailable(f"The job's storage failed: {problem}")
 
     def _pod_path(self) -> str:
         job = self._current()

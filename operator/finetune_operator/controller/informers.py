@@ -8,6 +8,7 @@ from typing import Any
 
 import kopf
 
+from finetune_api.retry import backoff
 from finetune_operator.controller.cache import Cache
 from finetune_operator.controller.kube import ApiError, Kube
 from finetune_operator.kinds import WATCHED, Kind
@@ -30,12 +31,13 @@ class Informers:
 
     async def watch(self) -> None:
         """Returns on SIGTERM. kopf gives up on some errors, as from an API server that is starting."""
-        while True:
+        for pause in backoff(1, 4):
             try:
-                return await self._run_kopf()
+                await self._run_kopf()
+                break
             except Exception as error:
                 log.warning("Watching failed, and starts again: %r", error)
-                await asyncio.sleep(1)
+                await asyncio.sleep(pause)
 
     async def check(self) -> None:
         """Tells when kopf has delivered everything, so that no job is judged while its RayJob or Workload is
@@ -67,13 +69,13 @@ class Informers:
 
     async def _list(self, kind: Kind) -> dict[str, int]:
         """Returns what the cache lacks."""
-        while True:
+        for pause in backoff(1, 4):
             try:
                 listing = await self._kube.versions(kind, self._settings.watch_namespaces)
                 break
             except ApiError as error:
                 log.warning("Listing %s failed: %s", kind.plural, error)
-                await asyncio.sleep(1)
+                await asyncio.sleep(pause)
         if listing is None:
             self._cache.installed.discard(kind)
             return {}

@@ -1,8 +1,11 @@
-"""Jobs that need a look. Each is queued once, however often it is asked for, and worked on by one task."""
+"""Jobs to reconcile. Each is queued once, however often it is asked for, and worked on by one task."""
 
 import asyncio
 import time
 from collections import OrderedDict
+from collections.abc import Iterator
+
+from finetune_api.retry import backoff
 
 MAX_BACKOFF_SECONDS = 30
 
@@ -15,13 +18,13 @@ class WorkQueue:
         self._wanted_again: set[str] = set()
         self._taken_at: dict[str, float] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
-        self._failures: dict[str, int] = {}
+        self._failures: dict[str, Iterator[float]] = {}
 
     def __len__(self) -> int:
         return len(self._urgent) + len(self._routine)
 
     def add(self, key: str, urgent: bool = True) -> None:
-        """Routine looks, as at every job after a restart, wait for those that something has changed for."""
+        """Routine reconciles, as of every job after a restart, wait for those of jobs that have changed."""
         if key in self._taken_at:
             self._wanted_again.add(key)
         elif key in self._routine and urgent:
@@ -31,7 +34,7 @@ class WorkQueue:
             self._waiting.release()
 
     async def take(self) -> str:
-        await asyncio.sleep(0)  # a look that writes nothing never waits, and would keep the loop to itself
+        await asyncio.sleep(0)  # a reconcile that writes nothing would keep the event loop to itself
         await self._waiting.acquire()
         key, _ = (self._urgent or self._routine).popitem(last=False)
         self._taken_at[key] = time.monotonic()
@@ -44,8 +47,8 @@ class WorkQueue:
         self._release(key, again_in, urgent=False)
 
     def failed(self, key: str) -> None:
-        self._failures[key] = failures = min(self._failures.get(key, 0) + 1, 16)
-        self._release(key, min(0.05 * 2**failures, MAX_BACKOFF_SECONDS), urgent=True)
+        pauses = self._failures.setdefault(key, backoff(0.1, MAX_BACKOFF_SECONDS))
+        self._release(key, next(pauses), urgent=True)
 
     def longest_hold(self) -> float:
         """For how many seconds the oldest unfinished piece of work has been going."""

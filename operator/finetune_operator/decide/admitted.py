@@ -61,7 +61,8 @@ def killed_for_memory(observed: Observed, status: Status) -> str | None:
         return "The driver in the head pod"
     for pod in observed.pods:
         for container in nested_get(pod, "status", "containerStatuses") or []:
-            if nested_get(container, "state", "terminated", "reason") == "OOMKilled":
+            ended_by = nested_get(container, "state", "terminated", "reason")
+            if container["name"] == RAY_CONTAINER and ended_by == "OOMKilled":
                 return f"Pod {pod['metadata']['name']}"
     return None
 

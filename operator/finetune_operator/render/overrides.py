@@ -6,7 +6,7 @@ from typing import Any
 from finetune_api.base import Json
 from finetune_api.reasons import JobError, Reason
 
-RAY_CONTAINER, DRIVER_CONTAINER = "ray", "steward"
+RAY_CONTAINER, DRIVER_CONTAINER = "ray", "finetune-driver"
 CONFINED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 
 # The operator and KubeRay may do more than the job's owner. So this lists what is allowed, and holds also

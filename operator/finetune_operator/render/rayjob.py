@@ -22,11 +22,10 @@ _NODE_LIFETIMES = (600, 604_800)  # what GKE's queued provisioning takes
 # Node drains spend KubeRay's retries too, so its limit is only a bound. The run folder has the real one.
 _SPARE_RESTARTS = 50
 _HOLD_UNTIL_SAVED = f"touch {SIGNAL_FOLDER}/{STOP_FILE} && flock {SIGNAL_FOLDER}/{BUSY_FILE} true"
-_AWAIT_HEAD = "/etc/finetune/await_head.bash"
 # Each is a process that loads Ray while the job starts, and that a built-in task has no use for.
 _NO_LOG_MONITOR = {"include-log-monitor": "0"}  # KubeRay would drop a `false`
 _NO_AUTOSCALER = {"no-monitor": "true"}
-_SIGNAL_MOUNT = {"name": "notice", "mountPath": SIGNAL_FOLDER}
+_SIGNAL_MOUNT = {"name": "stop-signal", "mountPath": SIGNAL_FOLDER}
 _SIDECAR_RESOURCES = {"requests": {"cpu": "0", "memory": "0"}, "limits": {"memory": "2Gi"}}
 _SCRIPT_MOUNT = {"name": "script", "mountPath": SCRIPT_FOLDER}
 
@@ -75,7 +74,7 @@ def _group(job: FineTuneJob, job_config: JobConfig, settings: Settings, is_head:
     spec, overrides = job.spec, overrides_of(job, settings)
     own = {
         "containers": [_ray_container(job_config, settings)],
-        "volumes": [{"name": "notice", "emptyDir": {}}],
+        "volumes": [{"name": "stop-signal", "emptyDir": {}}],
         "terminationGracePeriodSeconds": spec.checkpoint.grace_seconds,
         # Process 1 ignores a SIGTERM that it has no handler for. As process 1, a Ray that is still starting,
         # or KubeRay's init container, would hold an evicted pod's GPUs for the whole grace period.
@@ -121,8 +120,6 @@ def _ray_container(job_config: JobConfig, settings: Settings) -> Json:
         "readinessProbe": health | {"periodSeconds": 1, "failureThreshold": 30},
         "livenessProbe": health | {"periodSeconds": 10, "failureThreshold": 60},
     }
-    if not spec.image:  # another image may need its own, to activate a conda environment for one
-        own["env"].append({"name": "BASH_ENV", "value": _AWAIT_HEAD})
     if spec.custom:
         given = {
             "env": [
@@ -151,13 +148,13 @@ def _sidecar(job_config: JobConfig, settings: Settings, overrides: list[Json]) -
             "failureThreshold": 300,
         },
     }
-    steward = container(DRIVER_CONTAINER, settings.operator_image, job_config, settings)
+    sidecar = container(DRIVER_CONTAINER, settings.operator_image, job_config, settings)
     access = (access_part(override, DRIVER_CONTAINER)["spec"]["containers"][0] for override in overrides)
     for part in (job_config_env(job_config), own, *access):
-        steward = merged(steward, part)
+        sidecar = merged(sidecar, part)
     return {
         "spec": {
-            "initContainers": [steward],
+            "initContainers": [sidecar],
             "containers": [{"name": RAY_CONTAINER, "volumeMounts": [_SCRIPT_MOUNT]}],
             "volumes": [{"name": "script", "emptyDir": {}}],
         }

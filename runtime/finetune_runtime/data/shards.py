@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from finetune_runtime.data.sampler import Indices
+from finetune_runtime.utils import heartbeat
 
 
 def write_shards(folder: Path, name: str, batches: Iterable[pa.RecordBatch], shard_bytes: int) -> list[Path]:
@@ -18,6 +19,7 @@ def write_shards(folder: Path, name: str, batches: Iterable[pa.RecordBatch], sha
         with pa.OSFile(str(paths[-1]), "wb") as file, pa.ipc.new_file(file, first.schema) as writer:
             for batch in chain([first], remaining):
                 writer.write_batch(batch)
+                heartbeat.beat("preparing the data")
                 if file.tell() >= shard_bytes:
                     break
     return paths

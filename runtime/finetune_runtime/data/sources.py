@@ -13,6 +13,7 @@ from finetune_runtime.data.hub import files_of_split, names_a_split
 from finetune_runtime.storage import StoragePath, storage_path
 from finetune_runtime.storage.copies import checksum
 from finetune_runtime.storage.errors import reading
+from finetune_runtime.utils import heartbeat
 
 
 @dataclass
@@ -49,7 +50,7 @@ class Source:
     def files(self) -> list[SourceFile]:
         """In the order of their names."""
         with reading(self.field, Reason.BAD_DATA):
-            return [file for place in self._stored for file in self._unpacked(place)]
+            return [file for stored in self._stored for file in self._unpacked(stored)]
 
     @cached_property
     def _stored(self) -> dict[StoragePath, str | None]:
@@ -59,18 +60,20 @@ class Source:
             return files
         raise FileNotFoundError(errno.ENOENT, "there is no such file, or none in it", self.path.uri)
 
-    def _unpacked(self, place: StoragePath) -> list[SourceFile]:
+    def _unpacked(self, stored: StoragePath) -> list[SourceFile]:
         # One that merely lies in the folder is most often what the folder was unpacked from.
-        if not place.name.lower().endswith(".zip") or (len(self._stored) > 1 and not self.is_pattern):
-            return [SourceFile(place, place.uri)]
+        if not stored.name.lower().endswith(".zip") or (len(self._stored) > 1 and not self.is_pattern):
+            return [SourceFile(stored, stored.uri)]
         folder = tempfile.mkdtemp(dir=self.scratch)
         try:
-            with place.as_local_file() as path, zipfile.ZipFile(path) as archive:
-                archive.extractall(folder)
+            with stored.as_local_file() as path, zipfile.ZipFile(path) as archive:
+                for member in archive.infolist():
+                    heartbeat.beat(f"unpacking {stored}")
+                    archive.extract(member, folder)
         except (zipfile.BadZipFile, RuntimeError, EOFError) as error:
-            raise bad_data(place.uri, f"not a readable zip archive: {error}.") from error
+            raise bad_data(stored.uri, f"not a readable zip archive: {error}.") from error
         return [
-            SourceFile(file, place.uri + file.uri.removeprefix(folder))
+            SourceFile(file, stored.uri + file.uri.removeprefix(folder))
             for file in _visible(storage_path(folder))
         ]
 

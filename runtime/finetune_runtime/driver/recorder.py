@@ -28,7 +28,7 @@ class AttemptRecorder:
             attempt=attempts.next_attempt(), heard_at=time.time(), submitted=submitted
         )
         self._lock = threading.RLock()
-        attempts.write(self._record, slot=0)
+        attempts.write(self._record, revision=0)
         self._writes = 1
         self._outcome: Outcome | None = None
         watcher(self.report)

@@ -8,6 +8,7 @@ from finetune_api.result import Result
 from finetune_runtime.engine.events import AttemptEnded
 from finetune_runtime.run_folder.attempts import progress_report_of
 from finetune_runtime.run_folder.layout import RunFolder
+from finetune_runtime.storage.errors import storage_error
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,10 @@ def success_outcome(result: Result, folder: RunFolder) -> Outcome:
 
 
 def classify_error(error: Exception) -> AttemptEnded:
+    error = storage_error(error) if isinstance(error, OSError) else error
     if isinstance(error, JobError):
+        if error.reason == Reason.STALLED:
+            log.debug("The driver hangs at:", exc_info=error)
         return AttemptEnded(reason=error.reason, message=error.message)
     log.debug("The driver failed.", exc_info=error)
     return AttemptEnded(reason=Reason.TRAINING_ERROR, message=f"{type(error).__name__}: {error}")

@@ -1,4 +1,4 @@
-"""The work of a job without a sweep: one group of workers trains one model."""
+"""The runner of a job without a sweep: one group of workers trains one model."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -23,7 +23,7 @@ from finetune_runtime.engine.events import (
     TrainResult,
 )
 from finetune_runtime.prepare.inputs import Inputs
-from finetune_runtime.reporting.trackers.group import Trackers, trackers_for
+from finetune_runtime.reporting.trackers.group import trackers_for
 from finetune_runtime.run_folder.dataset import StagedDataset
 from finetune_runtime.workers.worker import Hardware
 from finetune_runtime.workers.worker_group import Launch
@@ -50,28 +50,27 @@ class BuiltInJob:
 
 
 class SingleRunner:
-    _monitor: WorkerMonitor
-    _trackers: Trackers
-
     def __init__(self, job: BuiltInJob, launch: Launch) -> None:
         self._job, self._launch = job, launch
+        self._monitor: WorkerMonitor | None = None
 
-    def run(self, run: RunContext, recorder: AttemptRecorder) -> Result | AttemptEnded:
-        spec, self._recorder = self._job.inputs.spec, recorder
+    def prepare(self, run: RunContext, recorder: AttemptRecorder) -> None:
+        self._run, self._recorder = run, recorder
+        self._config = self._job.config(run, recorder.attempt.number)
+
+    def run(self) -> Result | AttemptEnded:
+        run, spec = self._run, self._config.spec
         self._monitor = WorkerMonitor(
             self._launch, self._job.hardware, spec.limits, run.stop_signal, self._note
         )
-        self._trackers = trackers_for(run.folder, spec, run.name, recorder.began)
-        end = self._monitor.run(lambda: self._job.config(run, recorder.attempt.number))
+        self._trackers = trackers_for(run.folder, spec, run.name, self._recorder.began)
+        end = self._monitor.run(self._config)
         self._trackers.close(end.reason if isinstance(end, AttemptEnded) else Reason.COMPLETED)
-        if isinstance(end, AttemptEnded):
-            return end
-        assert self._monitor.config
-        return result_of(self._monitor.config, end)
+        return end if isinstance(end, AttemptEnded) else result_of(self._config, end)
 
     def close(self, linger_seconds: float) -> None:
-        self._monitor.shutdown()
-        self._monitor.await_workers(linger_seconds)
+        if self._monitor:
+            self._monitor.shutdown(linger_seconds)
 
     def _note(self, event: Event) -> None:
         match event:

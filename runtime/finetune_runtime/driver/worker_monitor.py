@@ -9,12 +9,13 @@ from dataclasses import replace
 
 from finetune_api.reasons import RETRYABLE, Reason
 from finetune_api.spec import Limits
-from finetune_runtime.driver.retry_policy import classify_error
 from finetune_runtime.driver.step_down import blame_path, execution_record_so_far
+from finetune_runtime.driver.supervision import NOTHING_TO_SAVE, POLL_SECONDS, supervise
 from finetune_runtime.engine.config import TrainConfig
 from finetune_runtime.engine.events import (
     AttemptEnded,
     Event,
+    Heartbeat,
     Notify,
     PathCheckStarted,
     ProgressUpdate,
@@ -25,7 +26,7 @@ from finetune_runtime.engine.events import (
     WorkerStarted,
 )
 from finetune_runtime.run_folder.checkpoints import Validation
-from finetune_runtime.storage.errors import storage_errors
+from finetune_runtime.utils import heartbeat
 from finetune_runtime.utils.stop_signal import StopSignal
 from finetune_runtime.utils.threads import in_background
 from finetune_runtime.workers.worker import Hardware
@@ -33,9 +34,8 @@ from finetune_runtime.workers.worker_group import Launch, WorkerGroup
 
 log = logging.getLogger(__name__)
 
-POLL_SECONDS = 0.1
 ANSWER_SECONDS = 3
-_NOTHING_TO_SAVE = (Reason.PREPARING, Reason.OPTIMIZING, Reason.EXPORTING)
+_WITH_NOTHING_TO_SAVE = (Reason.PREPARING, Reason.OPTIMIZING, Reason.EXPORTING)
 _SLOW_STAGES = (Reason.PREPARING, Reason.EXPORTING)
 
 
@@ -47,65 +47,58 @@ class WorkerMonitor:
         limits: Limits,
         stop_signal: StopSignal,
         notify: Notify,
-        judge: Callable[[Validation], bool] = lambda _: True,
+        should_continue: Callable[[Validation], bool] = lambda _: True,
     ) -> None:
         self._hardware, self._limits, self._stop_signal = hardware, limits, stop_signal
-        self._notify, self._judge = notify, judge
+        self._notify, self._should_continue = notify, should_continue
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._workers = WorkerGroup(launch, hardware, stop_signal, self._events.put)
         self._hosts: dict[int, str] = {}
         self._stage = Reason.PREPARING
         self._signalled = False
-        self._heard_at: float | None = None
-        self.config: TrainConfig | None = None
+        self._heard_at = time.monotonic()
 
-    def run(self, build_train_config: Callable[[], TrainConfig]) -> TrainResult | AttemptEnded:
-        """The work is done in another thread, so that an eviction never waits for data or for Ray."""
-        self._thread = in_background(self._work, build_train_config)
-        end = self._await_end()
-        if isinstance(end, AttemptEnded) and self.config:
+    def run(self, config: TrainConfig) -> TrainResult | AttemptEnded:
+        config = replace(config, execution_record=execution_record_so_far(config))
+        self._heard_at = time.monotonic()
+        self._thread = in_background(self._workers.train, config)
+        end = supervise(self, self._stop_signal)
+        if isinstance(end, AttemptEnded):
             with suppress(OSError):  # the attempt's own end is reported then
-                end = blame_path(self.config, end, self._stage)
+                end = blame_path(config, end, self._stage)
         if isinstance(end, AttemptEnded) and end.reason == Reason.PATH_FAILED:
             log.warning("%s", end.message)
         return end
 
-    def shutdown(self) -> None:
+    def shutdown(self, linger_seconds: float) -> None:
         self._workers.channel.shutdown()
-
-    def await_workers(self, seconds: float) -> None:
         if self._hosts:
-            self._thread.join(seconds)
+            self._thread.join(linger_seconds)
 
-    def _await_end(self) -> TrainResult | AttemptEnded:
-        while True:
-            for event in self._receive(POLL_SECONDS):
-                if isinstance(event, TrainResult):
-                    return event
-                if isinstance(event, AttemptEnded):
-                    return self._root_cause(event)
-            if self._signalled and self._stage in _NOTHING_TO_SAVE:
-                return AttemptEnded(reason=Reason.STOPPED, message="Stopped with nothing to save.")
-            limit = self._limits.start_seconds if self._stage in _SLOW_STAGES else self._limits.stall_seconds
-            if self._heard_at is not None and time.monotonic() - self._heard_at > limit:
-                return self._diagnose_stall(limit)
+    def poll(self) -> TrainResult | AttemptEnded | None:
+        heartbeat.beat("using the run folder")
+        for event in self._receive(POLL_SECONDS):
+            if isinstance(event, TrainResult):
+                return event
+            if isinstance(event, AttemptEnded):
+                return self._root_cause(event)
+        return None
 
-    def _work(self, build_train_config: Callable[[], TrainConfig]) -> None:
-        try:
-            with storage_errors():
-                config = build_train_config()
-                self.config = replace(config, execution_record=execution_record_so_far(config))
-                self._heard_at = time.monotonic()
-                self._workers.train(self.config)
-        except Exception as error:
-            self._events.put(classify_error(error))
+    def stop(self) -> AttemptEnded | None:
+        if not self._signalled:
+            self._signalled = True
+            self._workers.channel.ask_to_stop()
+            self._notify(StopSignalled())
+        return NOTHING_TO_SAVE if self._stage in _WITH_NOTHING_TO_SAVE else None
+
+    def last_sign(self) -> tuple[float, int]:
+        limits = self._limits
+        return self._heard_at, limits.start_seconds if self._stage in _SLOW_STAGES else limits.stall_seconds
 
     def _receive(self, seconds: float) -> Iterator[Event]:
         """The events of the next few seconds, each after it has been taken note of."""
         deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0:
-            if self._stop_signal.is_set():
-                self._note(StopSignalled())
             try:
                 event = self._events.get(timeout=min(left, POLL_SECONDS))
             except queue.Empty:
@@ -122,12 +115,12 @@ class WorkerMonitor:
             case ProgressUpdate():
                 self._stage, self._heard_at = event.stage, time.monotonic()
             case ValidationFinished():
-                self._workers.channel.answer_should_continue(self._judge(event.validation))
-            case StopSignalled() if self._signalled:
-                return
+                self._workers.channel.answer_should_continue(self._should_continue(event.validation))
+            case Heartbeat():
+                self._heard_at = time.monotonic()
             case StopSignalled():
-                self._signalled = True
-                self._workers.channel.ask_to_stop()
+                self._stop_signal.set()  # one pod's eviction ends the attempt, so all others save too
+                return
         self._notify(event)
 
     def _root_cause(self, first: AttemptEnded) -> AttemptEnded:
@@ -136,11 +129,11 @@ class WorkerMonitor:
             return first
         ends = [first, *(event for event in self._receive(ANSWER_SECONDS) if isinstance(event, AttemptEnded))]
         cause = min(ends, key=lambda end: (end.reason in RETRYABLE, end.reason == Reason.TRAINING_ERROR))
-        if self._signalled and cause.reason in RETRYABLE:
+        if self._stop_signal.is_set() and cause.reason in RETRYABLE:
             return AttemptEnded(reason=Reason.STOPPED, message="Evicted before the save was whole.")
         return cause
 
-    def _diagnose_stall(self, seconds: int) -> AttemptEnded:
+    def explain_stall(self, seconds: int) -> AttemptEnded:
         self._workers.channel.request_stack_dumps()
         answers = {
             event.rank: event for event in self._receive(ANSWER_SECONDS) if isinstance(event, StackDump)

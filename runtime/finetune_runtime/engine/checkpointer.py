@@ -4,6 +4,8 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from itertools import islice
 
 import numpy as np
 import safetensors.torch
@@ -11,6 +13,7 @@ import torch
 from torch import Tensor
 
 from finetune_api.reasons import RETRYABLE, JobError, Reason
+from finetune_api.retry import backoff, retry
 from finetune_runtime.engine.config import TrainConfig
 from finetune_runtime.engine.fsdp import full_tensor, is_sharded, load_shard
 from finetune_runtime.run_folder.checkpoints import Checkpoint
@@ -26,7 +29,7 @@ StateDicts = dict[str, dict[str, Tensor]]
 """Named tensors by the part of the state that they belong to. Each part has files of its own."""
 
 SHARD_BYTES = 64 * 2**20  # a file is in memory twice more while it is written
-RETRY_SECONDS = (1, 2, 4, 8, 15, 30)
+RETRIES, RETRY_PAUSES = 6, (2, 30)  # about a minute in all
 _RANK_POLL_SECONDS = 0.1
 
 
@@ -91,23 +94,26 @@ class AsyncCheckpointer:
         self._write_with_retries(checkpoints.path / checkpoint.name, checkpoint, parts)
         if self._rank == 0:
             with storage_errors():
-                # A successor may have begun from any of the older ones.
-                if RunFolder(config.run_folder).attempts.last_number() <= config.attempt:
-                    checkpoints.prune(checkpoint, config.spec.checkpoint.keep)
+                RunFolder(config.run_folder).prune(
+                    checkpoints, checkpoint, config.spec.checkpoint.keep, config.attempt
+                )
                 on_commit()
 
     def _write_with_retries(self, folder: StoragePath, checkpoint: Checkpoint, parts: StateDicts) -> None:
-        for delay in (*RETRY_SECONDS, None):
-            try:
-                self._write(folder, checkpoint, parts)
-                return
-            except OSError as error:
-                failure = storage_error(error)
-                if delay is None or failure.reason not in RETRYABLE:
-                    delete_committed(folder)
-                    raise failure from error
-                log.warning("%s Saving again in %d s.", failure.message, delay)
-                time.sleep(delay)
+        def may_pass(error: Exception) -> bool:
+            if passing := isinstance(error, OSError) and storage_error(error).reason in RETRYABLE:
+                log.warning("The storage failed: %s. Saving again.", error)
+            return passing
+
+        try:
+            retry(
+                partial(self._write, folder, checkpoint, parts),
+                islice(backoff(*RETRY_PAUSES), RETRIES),
+                may_pass,
+            )
+        except OSError as error:
+            delete_committed(folder)
+            raise storage_error(error) from error
 
     def _write(self, folder: StoragePath, checkpoint: Checkpoint, parts: StateDicts) -> None:
         files = write_files(folder, self._shards(parts))

@@ -30,8 +30,14 @@ class PathChosen(ApiModel):
     execution: Execution
 
 
+class Heartbeat(ApiModel):
+    """A worker is moving files, between two progress updates."""
+
+    kind: Literal["heartbeat"] = "heartbeat"
+
+
 class ProgressUpdate(ApiModel):
-    """Also the sign of life: an attempt that sends none has stalled."""
+    """Also a sign of life."""
 
     kind: Literal["progress"] = "progress"
     stage: Reason
@@ -101,6 +107,7 @@ Event = Annotated[
     WorkerStarted
     | PathCheckStarted
     | PathChosen
+    | Heartbeat
     | ProgressUpdate
     | MetricsLogged
     | ValidationFinished

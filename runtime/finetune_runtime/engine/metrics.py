@@ -6,9 +6,7 @@ from math import ceil
 from torch import Tensor
 
 from finetune_runtime.run_folder.checkpoints import Validation
-from finetune_runtime.run_folder.metrics import MetricPoint
-
-MAX_POINTS = 1000
+from finetune_runtime.run_folder.metrics import MAX_POINTS, MetricPoint
 
 
 class MetricsBuffer:

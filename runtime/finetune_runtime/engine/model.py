@@ -18,6 +18,7 @@ from finetune_runtime.run_folder.dataset import PROCESSOR_FOLDER
 from finetune_runtime.storage import storage_path
 from finetune_runtime.tasks import task_class
 from finetune_runtime.tasks.base import Task
+from finetune_runtime.utils import heartbeat
 
 
 def build_task(config: TrainConfig, rows_folder: Path) -> Task:
@@ -75,6 +76,7 @@ def build_export_model(
     """
     loaded = _load(config, task)
     for tensor in _floats(loaded.model):
+        heartbeat.beat("exporting")
         with tempfile.NamedTemporaryFile(dir=config.model.scratch) as file:
             file.write(tensor.detach().float().contiguous().numpy().data)
             file.flush()

@@ -42,6 +42,7 @@ from finetune_runtime.run_folder.metrics import curve_of
 from finetune_runtime.storage.copies import fetch
 from finetune_runtime.storage.errors import storage_errors
 from finetune_runtime.tasks.base import Batch
+from finetune_runtime.utils.pace import Pace
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +90,7 @@ class Trainer:
         if config.checkpoint:
             self._resume(config.checkpoint)
         self._checkpointer.reserve(self._state(self._step))
-        self._first_step = self._saved_step = self._step
+        self._saved_step, self._pace = self._step, Pace()
         self._save_due = self._stopping = self._finished = False
         self._reported_at, self._reported_stage = -math.inf, Reason.PREPARING
 
@@ -99,7 +100,7 @@ class Trainer:
             self._describe()
         self._ladder.climb(self._sampler, self._step)
         self._announce(self._ladder.execution)
-        self._started_at = self._saved_at = time.monotonic()
+        self._saved_at = time.monotonic()
         self._report(Reason.TRAINING)
         with closing(self._loader):
             self._train()
@@ -264,7 +265,7 @@ class Trainer:
             return
         self._reported_at, self._reported_stage = clock, stage
         known = self._losses.known(wait=force)
-        step, total, taken = self._step, self._total_steps, self._step - self._first_step
+        step, total = self._step, self._total_steps
         if points := self._history.extend(known, self._validations, self._finished):
             self._notify(MetricsLogged(points=points, best=self._best))
         progress = Progress(
@@ -273,7 +274,7 @@ class Trainer:
             epoch=round(step / self._sampler.steps_per_epoch, 2),
             loss=round(self._losses.values[:known][-LOSS_WINDOW:].mean().item(), 4) if known else None,
             curve=curve_of(self._history.points),
-            seconds_left=round((clock - self._started_at) / taken * (total - step)) if taken else None,
+            seconds_left=self._pace.seconds_left(step, total),
             micro_batch_size=self._executor.micro_batch_size if self._executor.was_split else None,
             summary=f"{step}/{total}",
         )

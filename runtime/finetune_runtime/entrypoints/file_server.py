@@ -9,14 +9,12 @@ from finetune_api.protocol import FILES_PORT, UPLOADS_FOLDER
 from finetune_runtime.reporting.html.page import build_report
 from finetune_runtime.run_folder.layout import RunFolder
 from finetune_runtime.utils.http_server import Request, Route, Server
-from finetune_runtime.utils.threads import in_background
 
 IDLE_SECONDS = 120
 
 
 def serve_until_idle(folder: RunFolder) -> None:
     server = Server("127.0.0.1", FILES_PORT, routes_for(folder))
-    in_background(server.serve_forever)
     while server.idle_seconds() < IDLE_SECONDS:
         time.sleep(1)
 
@@ -31,7 +29,7 @@ def routes_for(folder: RunFolder) -> dict[str, Route]:
         staged = Path(tempfile.gettempdir(), hashlib.sha256(request.name.encode()).hexdigest())
         with staged.open("r+b" if (start := int(request.query["start"])) else "wb") as file:
             file.seek(start)
-            file.write(request.read())
+            file.write(request.body.read_bytes())
         if staged.stat().st_size == int(request.query["size"]):
             (folder.path / UPLOADS_FOLDER / request.name).upload(staged)
             staged.unlink()

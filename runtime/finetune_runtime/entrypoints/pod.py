@@ -1,24 +1,31 @@
-"""A head pod's turn at its job: whether another attempt is due, and the report of how it went."""
+"""What every head pod does: finds out whether another attempt is due, makes it, and reports how it went."""
 
 import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from itertools import islice
 
 from finetune_api.protocol import POD_LOG, ProgressReport
 from finetune_api.reasons import RETRYABLE, JobError, Reason
+from finetune_api.retry import backoff, retry
 from finetune_runtime.driver.attempt import Runner, run_attempt
 from finetune_runtime.driver.retry_policy import final_outcome, recorded_report
+from finetune_runtime.driver.supervision import call_supervised
 from finetune_runtime.entrypoints.pod_context import PodContext
 from finetune_runtime.entrypoints.progress_reporter import ProgressReporter
 from finetune_runtime.run_folder.layout import RunFolder
 from finetune_runtime.storage.errors import require_writable, storage_errors
+from finetune_runtime.utils import heartbeat
 from finetune_runtime.utils.logs import LINE_FORMAT
-from finetune_runtime.utils.stop_signal import StopSignal
+from finetune_runtime.utils.threads import in_background
 
 log = logging.getLogger(__name__)
 
-_REACH_AGAIN_SECONDS = 30
+STORAGE_PAUSES = (28, 28)
+"""Shorter than the least time after which the driver counts as stalled."""
+_LAST_WORDS_SECONDS = 10
 
 
 def run_in_pod(pod: PodContext, make_runner: Callable[[], Runner]) -> int:
@@ -29,56 +36,64 @@ def run_in_pod(pod: PodContext, make_runner: Callable[[], Runner]) -> int:
     try:
         report = _attempt(pod, make_runner, reporter)
     except JobError as error:
-        log.error("%s", error.message)
+        # In a thread, as all that follows, since the log may be what hangs.
+        in_background(log.error, "%s", error.message).join(_LAST_WORDS_SECONDS)
         report = ProgressReport(outcome=final_outcome(error.reason, error.message, retries=0, limit=None))
-    reporter.send(report, tries=3 if report.outcome and not pod.run.stop_signal.is_set() else 1)
+    tries = 3 if report.outcome and not pod.run.stop_signal.is_set() else 1
+    in_background(reporter.send, report, tries).join(_LAST_WORDS_SECONDS)
     return 0 if report.outcome else 1
 
 
 def _attempt(
     pod: PodContext, make_runner: Callable[[], Runner], reporter: ProgressReporter
 ) -> ProgressReport:
-    spec, run = pod.spec, pod.run
-    with storage_errors():
-        _wait_for_storage(run.folder, spec.limits.retries, run.stop_signal)
-        if run.stop_signal.is_set():
-            return ProgressReport()
-        pod.require_own_folder()
-        wait_for_previous_attempt(run.folder, spec.checkpoint.grace_seconds, run.stop_signal)
-        report = recorded_report(run.folder, spec.limits.retries)
+    run = pod.run
+    try:
+        report = call_supervised(partial(_report_so_far, pod), run.stall_seconds, run.stop_signal)
+    except JobError as error:
+        if error.reason == Reason.STALLED:  # no retry could be counted, so there would be no end to them
+            raise _unreachable(run.folder, error) from error
+        raise
     if report.outcome or run.stop_signal.is_set():
         return report
     return run_attempt(run, make_runner(), reporter.update)
 
 
-def _wait_for_storage(folder: RunFolder, retries: int, stop_signal: StopSignal) -> None:
+def _report_so_far(pod: PodContext) -> ProgressReport:
+    spec, folder = pod.spec, pod.run.folder
+    with storage_errors():
+        _wait_for_storage(folder, spec.limits.retries)
+        pod.require_own_folder()
+        wait_for_previous_attempt(folder, spec.checkpoint.grace_seconds)
+        return recorded_report(folder, spec.limits.retries)
+
+
+def _wait_for_storage(folder: RunFolder, retries: int) -> None:
     """Retries are counted in the run folder, so those that never get to it are spent here."""
-    for left in reversed(range(retries + 1)):
-        try:
-            return require_writable(folder.path)
-        except JobError as error:
-            if error.reason not in RETRYABLE:
-                raise
-            if not left:
-                message = (
-                    f"output: {folder.path} cannot be reached. Check the endpoint and the network. {error}"
-                )
-                raise JobError(Reason.OUTPUT_NOT_WRITABLE, message) from error
-            log.warning("%s", error.message)
-        deadline = time.monotonic() + _REACH_AGAIN_SECONDS
-        while time.monotonic() < deadline:
-            if stop_signal.is_set():
-                return None
-            time.sleep(0.2)
-    return None
+
+    def may_pass(error: Exception) -> bool:
+        log.warning("%s", error)
+        heartbeat.beat(f"writing to {folder.path}")
+        return isinstance(error, JobError) and error.reason in RETRYABLE
+
+    try:
+        retry(partial(require_writable, folder.path), islice(backoff(*STORAGE_PAUSES), retries), may_pass)
+    except JobError as error:
+        raise _unreachable(folder, error) if error.reason in RETRYABLE else error from None
 
 
-def wait_for_previous_attempt(folder: RunFolder, grace_seconds: int, stop_signal: StopSignal) -> None:
+def _unreachable(folder: RunFolder, cause: JobError) -> JobError:
+    message = f"output: {folder.path} cannot be reached. Check the endpoint and the network. {cause}"
+    return JobError(Reason.OUTPUT_NOT_WRITABLE, message)
+
+
+def wait_for_previous_attempt(folder: RunFolder, grace_seconds: int) -> None:
     """Kueue may admit the job again while the evicted pods are still saving."""
-    while (records := folder.attempts.records()) and not stop_signal.is_set():
+    while records := folder.attempts.records():
         last = records[-1]
         if last.attempt.reason != Reason.STOPPING or time.time() > last.heard_at + grace_seconds:
             return
+        heartbeat.beat("using the run folder")
         time.sleep(0.5)
 
 

@@ -25,7 +25,14 @@ class PodContext(JobConfig):
         resumed = RunFolder(self.locate(self.resume_from)) if self.resume_from else None
         folder, stop_signal = RunFolder(self.locate(self.run_folder)), StopSignal(Path(SIGNAL_FOLDER))
         return RunContext(
-            self.name, folder, stop_signal, resumed, self.spec.limits.retries, self.created, self.cache_key
+            self.name,
+            folder,
+            stop_signal,
+            self.spec.limits.stall_seconds,
+            resumed,
+            self.spec.limits.retries,
+            self.created,
+            self.cache_key,
         )
 
     def require_own_folder(self) -> None:

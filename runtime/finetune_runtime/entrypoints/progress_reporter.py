@@ -3,12 +3,15 @@
 import logging
 import threading
 import time
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import requests
 
 from finetune_api.locations import as_locations
 from finetune_api.protocol import REPORT_TOKEN_FILE, JobConfig, ProgressReport
+from finetune_api.retry import backoff, retry
 from finetune_runtime.utils.threads import in_background
 
 log = logging.getLogger(__name__)
@@ -30,20 +33,23 @@ class ProgressReporter:
 
     def send(self, report: ProgressReport, tries: int) -> bool:
         self._latest = report
-        for remaining in reversed(range(tries)):
-            if self._post(report):
-                return True
-            time.sleep(1 if remaining else 0)
-        return False
+        try:
+            retry(
+                lambda: self._post(report), islice(backoff(1, 2), tries - 1), lambda e: isinstance(e, OSError)
+            )
+        except OSError:
+            return False
+        return True
 
     def _keep_posting(self) -> None:
         # Unchanged reports are posted too: an operator that has restarted knows none.
         self._offered.wait()
         while self._latest:
-            self._post(self._latest)
+            with suppress(OSError):
+                self._post(self._latest)
             time.sleep(self._job_config.report_seconds)
 
-    def _post(self, report: ProgressReport) -> bool:
+    def _post(self, report: ProgressReport) -> None:
         try:
             with requests.Session() as session:
                 session.trust_env = False  # a proxy meant for the Hub must not see the token
@@ -59,4 +65,4 @@ class ProgressReporter:
             if not self._failing:
                 log.warning("The operator did not take a report: %s", error)
             self._failing = True
-        return not self._failing
+            raise

@@ -7,8 +7,8 @@ import os
 import ray
 
 from finetune_runtime.driver.attempt import Runner
+from finetune_runtime.driver.runners import runner_for
 from finetune_runtime.driver.single import BuiltInJob
-from finetune_runtime.driver.sweep import runner_for
 from finetune_runtime.entrypoints.pod import run_in_pod
 from finetune_runtime.entrypoints.pod_context import SCRATCH, PodContext
 from finetune_runtime.prepare.inputs import Inputs

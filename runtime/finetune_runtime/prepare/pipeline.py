@@ -1,18 +1,22 @@
 """From the spec's inputs to encoded rows in a scratch folder."""
 
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+
+import pyarrow as pa
 
 from finetune_runtime.data.dataset import SHARD_NAME
 from finetune_runtime.data.shards import read_batches, write_shards
 from finetune_runtime.models.publishing import require_publishable
-from finetune_runtime.prepare.ingest import ingest
+from finetune_runtime.prepare.ingest import RawSplit, ingest
 from finetune_runtime.prepare.inputs import Inputs
 from finetune_runtime.prepare.model_check import pinned_model, require_trainable, task_for
 from finetune_runtime.prepare.preprocess import Preprocessor
 from finetune_runtime.prepare.splits import write_splits
 from finetune_runtime.run_folder.dataset import PROCESSOR_FOLDER, DatasetManifest, StagedDataset
 from finetune_runtime.run_folder.fingerprint import fingerprint_of
+from finetune_runtime.utils import heartbeat
 
 SHARD_BYTES = 256 * 2**20
 
@@ -28,9 +32,10 @@ def prepare(inputs: Inputs, revision: str | None = None, distributed: bool = Fal
         if target:
             target.fit(raw["train"].source.path.uri)
 
+        heartbeat.beat("opening the model and its tokenizer")
         model = pinned_model(inputs, revision)
         task = task_for(inputs, model, target)
-        task.fit_processor(rows for split in raw.values() for s in split.shards for rows in read_batches(s))
+        task.fit_processor(_all_batches(raw))
         require_trainable(task, model)
         task.processor.save_pretrained(folder / PROCESSOR_FOLDER)
 
@@ -44,3 +49,9 @@ def prepare(inputs: Inputs, revision: str | None = None, distributed: bool = Fal
         DatasetManifest(fingerprint=fingerprint, recipe=spec.recipe(), sources=sources, dataset=dataset),
         folder,
     )
+
+
+def _all_batches(raw: dict[str, RawSplit]) -> Iterator[pa.RecordBatch]:
+    for shard in (shard for split in raw.values() for shard in split.shards):
+        heartbeat.beat("preparing the data")
+        yield from read_batches(shard)

@@ -9,7 +9,7 @@ from finetune_api.protocol import ProgressReport
 from finetune_api.reasons import RETRYABLE, Reason
 from finetune_api.result import Record
 from finetune_api.status import ATTEMPTS_SHOWN, Attempt, Execution, Progress, SavedCheckpoint, Trials
-from finetune_runtime.run_folder.records import read_record, write_record
+from finetune_runtime.run_folder.records import read_record, write_revision
 from finetune_runtime.storage import StoragePath
 
 
@@ -43,7 +43,7 @@ class Attempts:
     path: StoragePath
 
     def records(self) -> list[AttemptRecord]:
-        """Oldest first. Each attempt writes two files in turn, so a kill tears at most one of them."""
+        """Oldest first."""
         written = filter(None, (read_record(entry, AttemptRecord) for entry in self.path.iterdir()))
         last = {record.attempt.number: record for record in sorted(written, key=lambda r: r.heard_at)}
         return [last[number] for number in sorted(last)]
@@ -56,8 +56,8 @@ class Attempts:
         number = self.last_number() + 1
         return Attempt(number=number, host=socket.gethostname(), start_time=now(), reason=Reason.PREPARING)
 
-    def write(self, record: AttemptRecord, slot: int) -> None:
-        write_record(self.path / f"{record.attempt.number:03d}-{'ab'[slot % 2]}.json", record)
+    def write(self, record: AttemptRecord, revision: int) -> None:
+        write_revision(self.path, f"{record.attempt.number:03d}", record, revision)
 
 
 def progress_report_of(earlier: list[AttemptRecord], current: AttemptRecord) -> ProgressReport:

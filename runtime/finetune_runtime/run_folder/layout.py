@@ -10,7 +10,7 @@ from finetune_api.reasons import JobError, Reason
 from finetune_api.result import Result
 from finetune_api.spec import BuiltInSpec
 from finetune_runtime.run_folder.attempts import Attempts
-from finetune_runtime.run_folder.checkpoints import Checkpoints
+from finetune_runtime.run_folder.checkpoints import Checkpoint, Checkpoints
 from finetune_runtime.run_folder.dataset import DatasetManifest
 from finetune_runtime.run_folder.manifest import MANIFEST_FILE, Manifest, copy_committed, find_corruption
 from finetune_runtime.run_folder.metrics import read_history, write_history
@@ -69,6 +69,11 @@ class RunFolder:
 
     def checkpoints(self, fingerprint: str, trial: int | None = None) -> Checkpoints:
         return Checkpoints(self._of(trial) / "checkpoints", fingerprint)
+
+    def prune(self, checkpoints: Checkpoints, newest: Checkpoint, keep: int, attempt: int) -> None:
+        """Unless a later attempt has begun, which may have done so from any of the older ones."""
+        if self.attempts.last_number() <= attempt:
+            checkpoints.prune(newest, keep)
 
     def encoded_by(self, attempt: int) -> StoragePath:
         return self.path / "encoded" / f"attempt-{attempt:03d}"

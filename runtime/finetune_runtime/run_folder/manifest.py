@@ -9,6 +9,7 @@ from finetune_api.base import ApiModel
 from finetune_api.result import Record
 from finetune_runtime.run_folder.records import write_record
 from finetune_runtime.storage import StoragePath, storage_path
+from finetune_runtime.utils import heartbeat
 
 MANIFEST_FILE = "manifest.json"
 
@@ -29,6 +30,7 @@ class Manifest(Record):
 def write_files(folder: StoragePath, files: Files) -> dict[str, FileEntry]:
     listed = {}
     for name, content in files:
+        heartbeat.beat(f"writing {folder / name}")
         if isinstance(content, Path):
             (folder / name).upload(content)
             listed[name] = FileEntry(size=content.stat().st_size, sha256=storage_path(content).sha256())

@@ -10,6 +10,9 @@ from finetune_api.base import ApiModel
 from finetune_api.status import CURVE_POINTS
 from finetune_runtime.storage import StoragePath
 
+MAX_POINTS = 1000
+"""Of the training loss."""
+
 
 class MetricPoint(ApiModel):
     step: int

@@ -24,3 +24,8 @@ def read_record[R: Record](file: StoragePath, kind: type[R]) -> R | None:
         return kind.model_validate_json(content)
     except (FileNotFoundError, ValidationError):
         return None
+
+
+def write_revision(folder: StoragePath, stem: str, record: Record, revision: int) -> None:
+    """To two files alternately, so that a kill tears at most one of them."""
+    write_record(folder / f"{stem}-{'ab'[revision % 2]}.json", record)

@@ -1,10 +1,10 @@
-"""What a sweep knows of each trial. It, not Ray Tune's own state, says what is left to do."""
+"""What a sweep knows of each trial. That says what is left to do after a restart."""
 
 from dataclasses import dataclass
 
 from finetune_api.result import Record, Trial
 from finetune_runtime.run_folder.checkpoints import Validation
-from finetune_runtime.run_folder.records import read_record, write_record
+from finetune_runtime.run_folder.records import read_record, write_revision
 from finetune_runtime.storage import StoragePath
 
 
@@ -26,7 +26,6 @@ class Trials:
         return self.path / f"{number:03d}"
 
     def records(self) -> list[TrialRecord]:
-        """Two files are written in turn, so a kill tears at most one of them."""
         latest = []
         for folder in self.path.iterdir():
             if not folder.name.isdecimal():
@@ -36,4 +35,4 @@ class Trials:
         return latest
 
     def write(self, record: TrialRecord) -> None:
-        write_record(self.folder(record.trial.number) / f"trial-{'ab'[record.revision % 2]}.json", record)
+        write_revision(self.folder(record.trial.number), "trial", record, record.revision)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO, Self
 
 from finetune_runtime.storage.path import StoragePath
+from finetune_runtime.utils import heartbeat
 
 
 class LocalPath(StoragePath):
@@ -25,11 +26,13 @@ class LocalPath(StoragePath):
             file.write(content)
 
     def download(self, target: Path) -> None:
-        shutil.copyfile(self.local_path, target)
+        with self.local_path.open("rb") as reader, target.open("wb") as writer:
+            heartbeat.copy_stream(reader, writer, f"reading {self}")
 
     def upload(self, source: Path) -> None:
+        heartbeat.beat(f"writing {self}")
         with source.open("rb") as reader, self._durable() as writer:
-            shutil.copyfileobj(reader, writer, 2**20)
+            heartbeat.copy_stream(reader, writer, f"writing {self}")
 
     def iterdir(self) -> list[Self]:
         try:
@@ -38,6 +41,7 @@ class LocalPath(StoragePath):
             return []
 
     def files(self) -> dict[Self, str | None]:
+        heartbeat.beat(f"listing {self}")
         return {type(self)(path): None for path in sorted(self._paths())}
 
     def remove(self) -> None:
@@ -53,6 +57,7 @@ class LocalPath(StoragePath):
     def _paths(self) -> Iterator[str]:
         if self.local_path.is_dir():
             for folder, _, names in os.walk(self.local_path, onerror=_raise, followlinks=True):
+                heartbeat.beat(f"listing {self}")
                 yield from (f"{folder}/{name}" for name in names)
         elif self.local_path.exists():
             yield self.uri

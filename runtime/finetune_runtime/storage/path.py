@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from finetune_runtime.utils import heartbeat
+
 
 @dataclass(frozen=True, order=True)
 class StoragePath(ABC):
@@ -69,6 +71,7 @@ class StoragePath(ABC):
     @contextmanager
     def as_local_file(self) -> Iterator[Path]:
         """The file itself, or a copy that lasts as long as the block."""
+        heartbeat.beat(f"reading {self}")
         if self.local_path:
             yield self.local_path
             return
@@ -78,4 +81,8 @@ class StoragePath(ABC):
 
     def sha256(self) -> str:
         with self.as_local_file() as path, path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+            digest = hashlib.sha256()
+            while chunk := file.read(heartbeat.CHUNK_BYTES):
+                heartbeat.beat(f"reading {self}")
+                digest.update(chunk)
+            return digest.hexdigest()

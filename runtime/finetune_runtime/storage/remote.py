@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from finetune_runtime.storage.path import StoragePath
+from finetune_runtime.utils import heartbeat
 
 GOOGLE_KEY_VARIABLE = "GOOGLE_CREDENTIALS"
 
@@ -30,12 +31,16 @@ class RemotePath(StoragePath):
 
     def download(self, target: Path) -> None:
         with self._system() as system:
-            system.get_file(self.uri, str(target))
+            if self._protocol == "hf":  # given a callback, its client would make a request for every block
+                with system.open(self.uri, block_size=0) as reader, target.open("wb") as writer:
+                    heartbeat.copy_stream(reader, writer, f"reading {self}")
+            else:
+                system.get_file(self.uri, str(target), callback=_beating(f"reading {self}"))
         target.stat()  # of a folder, nothing is fetched and nothing is said
 
     def upload(self, source: Path) -> None:
         with self._system() as system:
-            system.put_file(str(source), self.uri)
+            system.put_file(str(source), self.uri, callback=_beating(f"writing {self}"))
 
     def iterdir(self) -> list[Self]:
         with suppress(FileNotFoundError), self._system() as system:
@@ -44,6 +49,7 @@ class RemotePath(StoragePath):
         return []
 
     def files(self) -> dict[Self, str | None]:
+        heartbeat.beat(f"listing {self}")
         with suppress(FileNotFoundError), self._system() as system:
             if "*" in self.uri:
                 found = system.glob("*".join(map(glob.escape, self.uri.split("*"))), detail=True)
@@ -85,6 +91,12 @@ class RemotePath(StoragePath):
         except Exception as error:
             said = str(error).strip() or type(error).__name__
             raise OSError(errno.EACCES if _is_denial(error) else errno.EIO, said, self.uri) from error
+
+
+def _beating(doing: str) -> Any:
+    from fsspec.callbacks import Callback
+
+    return Callback(hooks={"heartbeat": lambda *_, **__: heartbeat.beat(doing)})
 
 
 def _is_denial(error: Exception) -> bool:

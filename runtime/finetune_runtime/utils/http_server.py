@@ -1,31 +1,33 @@
-"""A small HTTP server, for the two things that pods serve: a run folder, and a script's helper."""
+"""Serves plain functions over HTTP, each call in a thread: a run folder's files, and a script's API."""
 
+import asyncio
 import hmac
-import json
 import logging
 import socket
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+
+from aiohttp import web
 
 from finetune_runtime.storage import StoragePath
+from finetune_runtime.utils.heartbeat import CHUNK_BYTES
+from finetune_runtime.utils.threads import in_background
 
 log = logging.getLogger(__name__)
 
-_CHUNK_BYTES = 2**20
+_THREADS = 64  # so that many ranks' uploads keep no heartbeat waiting
 
 
 @dataclass(frozen=True)
 class Request:
-    query: dict[str, str]
-    body: Any
-    length: int
+    query: Mapping[str, str]
+    body: Path
 
     @property
     def name(self) -> str:
@@ -35,87 +37,76 @@ class Request:
             raise ValueError(f"{name!r} is not a plain relative path")
         return name
 
-    def read(self) -> bytes:
-        return bytes(self.body.read(self.length))
-
-    @contextmanager
-    def as_file(self) -> Iterator[Path]:
-        with tempfile.NamedTemporaryFile() as file:
-            while left := self.length - file.tell():
-                if not file.write(self.body.read(min(left, _CHUNK_BYTES))):
-                    raise ValueError("the upload was cut short")
-            file.flush()
-            yield Path(file.name)
-
 
 Route = Callable[[Request], Any]
 """Answers with bytes, a file, or a value for JSON."""
 
 
-class Server(ThreadingHTTPServer):
-    request_queue_size = 256
+class Server:
+    """It serves from now on, for as long as the process lives."""
 
     def __init__(self, host: str, port: int, routes: dict[str, Route], key: str = "") -> None:
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        super().__init__((host, port), _Handler)
-        self.routes, self.key = routes, key
-        self.handlers: set[object] = set()
-        self._used_at = time.monotonic()
+        self._routes, self.key = routes, key
+        self._requests, self._used_at = 0, time.monotonic()
+        self._threads = ThreadPoolExecutor(_THREADS)
+        self.calls = 0
+        """How many functions are running."""
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listening = socket.create_server((host, port), family=family, backlog=256)
+        self.port = listening.getsockname()[1]
+        in_background(asyncio.run, self._serve(listening))
 
     def idle_seconds(self) -> float:
-        return 0 if self.handlers else time.monotonic() - self._used_at
+        return 0 if self._requests else time.monotonic() - self._used_at
 
-    @contextmanager
-    def in_use(self, handler: object) -> Iterator[None]:
-        self.handlers.add(handler)
+    async def _serve(self, listening: socket.socket) -> None:
+        application = web.Application()
+        application.add_routes(web.post(path, self._handle) for path in self._routes)
+        await (runner := web.AppRunner(application, access_log=None)).setup()
+        await web.SockSite(runner, listening, backlog=256).start()
+        await asyncio.Event().wait()
+
+    async def _handle(self, request: web.Request) -> web.StreamResponse:
+        if not hmac.compare_digest(request.headers.get("Authorization", "").encode(), self.key.encode()):
+            raise web.HTTPUnauthorized(text="wrong key")
+        self._requests += 1
         try:
-            yield
+            with ExitStack() as files:
+                body = files.enter_context(tempfile.NamedTemporaryFile())
+                async for chunk in request.content.iter_chunked(CHUNK_BYTES):
+                    body.write(chunk)
+                body.flush()
+                answer = await self._call(self._routes[request.path], Request(request.query, Path(body.name)))
+                if isinstance(answer, StoragePath):
+                    return await self._send(
+                        request, await self._call(files.enter_context, answer.as_local_file())
+                    )
+                return web.Response(body=answer) if isinstance(answer, bytes) else web.json_response(answer)
         finally:
-            self._used_at = time.monotonic()
-            self.handlers.discard(handler)
+            self._requests, self._used_at = self._requests - 1, time.monotonic()
 
+    async def _send(self, request: web.Request, path: Path) -> web.StreamResponse:
+        """aiohttp's FileResponse would open the file only after a temporary copy is gone."""
+        with await self._call(path.open, "rb") as file:
+            response = web.StreamResponse()
+            response.content_length = left = (await self._call(path.stat)).st_size
+            await response.prepare(request)
+            while left and (chunk := await self._call(file.read, min(left, CHUNK_BYTES))):
+                await response.write(chunk)
+                left -= len(chunk)
+            return response
 
-class _Handler(BaseHTTPRequestHandler):
-    server: Server
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def do_POST(self) -> None:
-        address = urlsplit(self.path)
-        request = Request(
-            dict(parse_qsl(address.query)), self.rfile, int(self.headers["Content-Length"] or 0)
-        )
-        if not hmac.compare_digest(self.headers.get("Authorization", "").encode(), self.server.key.encode()):
-            return self._refuse(401, "wrong key")
+    async def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        self.calls += 1
         try:
-            with self.server.in_use(self):
-                self._answer(self.server.routes[address.path](request))
-        except FileNotFoundError as error:
-            self._refuse(404, str(error))
-        except (KeyError, ValueError) as error:
-            self._refuse(400, str(error))
+            return await asyncio.wrap_future(self._threads.submit(function, *arguments))
         except Exception as error:
-            log.debug("%s failed.", address.path, exc_info=True)
-            self._refuse(500, str(error))
-
-    def log_message(self, *_: Any) -> None:
-        pass
-
-    def _answer(self, answer: Any, status: int = 200) -> None:
-        if isinstance(answer, StoragePath):
-            with answer.as_local_file() as path, path.open("rb") as file:
-                self._begin(status, size := path.stat().st_size)
-                self.connection.sendfile(file, count=size or None)
-        else:
-            content = answer if isinstance(answer, bytes) else json.dumps(answer).encode()
-            self._begin(status, len(content))
-            self.wfile.write(content)
-
-    def _refuse(self, status: int, problem: str) -> None:
-        self.close_connection = True  # the body may be unread
-        self._answer(problem.encode(errors="replace"), status)
-
-    def _begin(self, status: int, length: int) -> None:
-        self.send_response(status)
-        self.send_header("Content-Length", str(length))
-        self.end_headers()
+            text = str(error).encode(errors="replace").decode()
+            if isinstance(error, FileNotFoundError):
+                raise web.HTTPNotFound(text=text) from None
+            if isinstance(error, KeyError | ValueError):
+                raise web.HTTPBadRequest(text=text) from None
+            self._threads.submit(log.debug, "A request failed.", exc_info=error)  # the log may be what hangs
+            raise web.HTTPInternalServerError(text=text) from None
+        finally:
+            self.calls -= 1

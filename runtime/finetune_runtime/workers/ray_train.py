@@ -4,7 +4,6 @@ import os
 import tempfile
 import uuid
 from collections.abc import Callable
-from typing import Any
 
 import ray.train
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
@@ -12,23 +11,18 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from finetune_runtime.workers.worker import Hardware
 
-
-class _LeanTrainer(DataParallelTrainer):
-    """Without two helper processes, which each take over a second of a core to start. No rows come from
-    Ray Data, and no placement group needs cleaning up after a job that ends with its controller."""
-
-    def _create_default_callbacks(self) -> list[Any]:
-        unused = ("DatasetsCallback", "PlacementGroupCleanerCallback")
-        return [each for each in super()._create_default_callbacks() if type(each).__name__ not in unused]
+RAY_SETTINGS = {
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a process that the stop signal does without
+    "TRAIN_ENABLE_SHARE_CUDA_VISIBLE_DEVICES": "1",  # NCCL must see the node's other GPUs
+}
 
 
-def on_ray_train(work: Callable[[int], None], hardware: Hardware, is_trial: bool = False) -> None:
-    os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.25"
-    os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"  # a process that the notice does without
-    os.environ["TRAIN_ENABLE_SHARE_CUDA_VISIBLE_DEVICES"] = "1"  # NCCL must see the node's other GPUs
+def on_ray_train(work: Callable[[int], None], hardware: Hardware) -> None:
+    os.environ.update(RAY_SETTINGS)
     # TorchTrainer would load torch in the controller, and open its store on every interface.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        (DataParallelTrainer if is_trial else _LeanTrainer)(
+        DataParallelTrainer(
             lambda: work(ray.train.get_context().get_world_rank()),
             scaling_config=ScalingConfig(num_workers=hardware.processes, use_gpu=hardware.uses_gpus),
             run_config=RunConfig(  # type: ignore[arg-type]

@@ -17,12 +17,14 @@ from finetune_api.reasons import JobError, Reason
 from finetune_runtime.engine.config import TrainConfig
 from finetune_runtime.engine.events import (
     AttemptEnded,
+    Heartbeat,
     LogMessage,
     StackDump,
     StopSignalled,
     TrainResult,
     WorkerStarted,
 )
+from finetune_runtime.utils import heartbeat
 from finetune_runtime.utils.logs import capture_libraries
 from finetune_runtime.utils.startup import gc_paused, keep_freed_memory, tune_process
 from finetune_runtime.utils.stop_signal import StopSignal
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_HEARTBEAT_SECONDS = 0.5
 _COMPILERS = 4  # by default torch starts one for each core of the node, and each takes memory
 
 
@@ -81,6 +84,7 @@ class _Worker:
         self._channel.send(WorkerStarted(rank=self._rank, host=socket.gethostname()))
         shutdown = in_background(self._exit_on_shutdown)
         in_background(self._forward_stop_signal)
+        in_background(self._forward_heartbeat)
         end: TrainResult | AttemptEnded | None
         try:
             end = self._train(config, hardware)
@@ -130,6 +134,13 @@ class _Worker:
                 return self._channel.send(StopSignalled())
             time.sleep(0.1)
         return None
+
+    def _forward_heartbeat(self) -> None:
+        sent = heartbeat.last_beat()
+        while not self._done:
+            time.sleep(_HEARTBEAT_SECONDS)
+            if sent != (sent := heartbeat.last_beat()):
+                self._channel.send(Heartbeat())
 
     def _stack_dump(self) -> StackDump:
         stack = "".join(traceback.format_stack(sys._current_frames()[self._thread_id]))

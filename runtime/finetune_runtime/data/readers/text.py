@@ -5,6 +5,7 @@ from itertools import count
 
 from finetune_runtime.data.file import MAX_ROW_LENGTH, ORIGIN, DataFile, Preview, Row
 from finetune_runtime.data.schema import Schema
+from finetune_runtime.utils import heartbeat
 
 PASSAGE_LENGTH = 100_000
 
@@ -31,10 +32,12 @@ def preview(file: DataFile) -> Preview:
 
 
 def lines_of(file: DataFile, newline: str | None = None) -> Iterator[str]:
+    doing = f"reading {file.name}"
     with file.text(newline) as text:
         for number in count(1):
             if not (line := text.readline(MAX_ROW_LENGTH + 1)):
                 return
             if len(line) > MAX_ROW_LENGTH:
                 raise file.error(f"line {number} is over {MAX_ROW_LENGTH:,} characters, the limit. Split it.")
+            heartbeat.beat(doing)
             yield line

@@ -1,1 +1,1 @@
-"""`task: custom`. A steward in our image keeps the run folder; a launcher in the user's runs the script."""
+"""`task: custom`. The driver runs in a sidecar, and a launcher in the user's image runs the script."""

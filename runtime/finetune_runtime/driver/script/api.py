@@ -15,16 +15,17 @@ from finetune_runtime.driver.recorder import AttemptRecorder
 from finetune_runtime.reporting.trackers.group import Trackers
 from finetune_runtime.run_folder.checkpoints import Checkpoint, Checkpoints, checkpoint_name
 from finetune_runtime.run_folder.manifest import FileEntry, commit, write_files
-from finetune_runtime.run_folder.metrics import MetricPoint, curve_of, read_history
+from finetune_runtime.run_folder.metrics import MAX_POINTS, MetricPoint, curve_of, read_history
 from finetune_runtime.utils.http_server import Request, Route
+from finetune_runtime.utils.pace import Pace
 
 log = logging.getLogger(__name__)
 
-_POINTS = 1000
-
 
 class _Heartbeat(ApiModel):
-    points: list[MetricPoint]
+    sender: str
+    points: dict[int, MetricPoint]
+    """By the sender's own count. It sends each until it has had an answer."""
     total_steps: int | None
     listens: bool
     signalled: bool
@@ -39,7 +40,7 @@ class ScriptApi:
         self._uploaded: dict[str, dict[str, FileEntry]] = defaultdict(dict)
         self._earlier = read_history(run.folder.history())
         self._latest = self.resumed = checkpoints.latest()
-        self._pace_from: tuple[int, float] | None = None
+        self._pace, self._taken = Pace(), dict[str, int]()
         self._last_loss_step = 0
         self.trackers = Trackers(run.folder)
         self.progress: Progress | None = None
@@ -69,13 +70,16 @@ class ScriptApi:
         }
 
     def _take_heartbeat(self, request: Request) -> dict[str, bool]:
-        heartbeat = _Heartbeat.model_validate_json(request.read())
+        heartbeat = _Heartbeat.model_validate_json(request.body.read_bytes())
         self.listens |= heartbeat.listens
         if heartbeat.signalled:
             self._run.stop_signal.set()
-        if heartbeat.points and not self.is_over:
-            with self._lock:
-                self._advance(heartbeat.points, heartbeat.total_steps)
+        with self._lock:
+            taken = self._taken.get(heartbeat.sender, 0)
+            new = [point for number, point in heartbeat.points.items() if number > taken]
+            if new and not self.is_over:
+                self._taken[heartbeat.sender] = max(heartbeat.points)
+                self._advance(new, heartbeat.total_steps)
         return {"stop": self._run.stop_signal.is_set(), "over": self.is_over}
 
     def _begin_at(self, step: int) -> None:
@@ -91,29 +95,26 @@ class ScriptApi:
         step, total = max(self.progress.step, points[-1].step), total or self.progress.total_steps
         history = self.trackers.points
         for point in points:  # thinned, so that a long job's history stays small
-            is_due = point.step - self._last_loss_step >= ceil((total or point.step) / _POINTS)
+            is_due = point.step - self._last_loss_step >= ceil((total or point.step) / MAX_POINTS)
             if point.validation or (is_due and point.loss is not None):
                 history.append(point)
                 if point.loss is not None:
                     self._last_loss_step = point.step
         self.heard_at = time.monotonic()
-        self._pace_from = first_step, first_at = self._pace_from or (step, self.heard_at)
-        pace = (self.heard_at - first_at) / (step - first_step) if step > first_step else None
         loss = next((point.loss for point in reversed(points) if point.loss is not None), self.progress.loss)
         self.progress = Progress(
             step=step,
             total_steps=total,
             loss=loss and round(loss, 4),
             curve=curve_of(history),
-            seconds_left=round(pace * max(0, total - step)) if pace and total else None,
+            seconds_left=self._pace.seconds_left(step, total),
             summary=f"{step}/{total}" if total else str(step),
         )
         self._recorder.advance(Reason.TRAINING, self.progress)
 
     def _put_checkpoint_file(self, request: Request) -> None:
         name = self._name_of(request)
-        with request.as_file() as path:
-            written = write_files(self._checkpoints.path / name, [(f"files/{request.name}", path)])
+        written = write_files(self._checkpoints.path / name, [(f"files/{request.name}", request.body)])
         with self._lock:
             self._uploaded[name].update(written)
             self.heard_at = self.heard_at and time.monotonic()
@@ -127,8 +128,7 @@ class ScriptApi:
         )
         commit(self._checkpoints.path / name, checkpoint)
         self._latest = checkpoint
-        if self._run.folder.attempts.last_number() <= self._recorder.attempt.number:
-            self._checkpoints.prune(checkpoint, self._keep)
+        self._run.folder.prune(self._checkpoints, checkpoint, self._keep, self._recorder.attempt.number)
         log.info("Saved step %d.", step)
         self._recorder.saved(SavedCheckpoint(step=step, time=checkpoint.time))
 
@@ -141,8 +141,8 @@ class ScriptApi:
         )
 
     def _put_model_file(self, request: Request) -> None:
-        with request.as_file() as path:
-            (self._run.folder.model / request.name).upload(path)
+        (self._run.folder.model / request.name).upload(request.body)
+        self.heard_at = self.heard_at and time.monotonic()
 
     def _name_of(self, request: Request) -> str:
         if self.is_over:

@@ -1,6 +1,6 @@
-"""Runs a user's script as the steward orders. It is copied, alone, into an image that has only Ray.
+"""Runs a user's script as the driver asks. It is copied, alone, into an image that has only Ray.
 
-So it imports nothing of ours, and keeps to Python 3.9. It talks to the steward through files beside itself.
+So it imports nothing of ours, and keeps to Python 3.9. It talks to the driver through files beside itself.
 Each side holds a lock for as long as it lives.
 """
 
@@ -21,14 +21,8 @@ import venv
 from pathlib import Path
 from typing import IO, Any
 
-READY, LAUNCH_SPEC, OUTPUT, SCRIPT_EXIT_CODE, JOB_EXIT_CODE, DRIVER_LOCK = (
-    "ready",
-    "order.json",
-    "output",
-    "exit",
-    "verdict",
-    "steward",
-)
+READY, LAUNCH_SPEC, OUTPUT, DRIVER_LOCK = "ready", "launch.json", "output", "driver"
+SCRIPT_EXIT_CODE, JOB_EXIT_CODE = "script-exit-code", "job-exit-code"
 LIBRARY = "lib"
 POLL_SECONDS = 0.05
 

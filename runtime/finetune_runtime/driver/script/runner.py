@@ -1,37 +1,30 @@
-"""The work of a job with a script: orders the launcher to run it, and watches it to its end."""
+"""The runner of a script: has the launcher start it, and watches it to its end."""
 
 import json
 import logging
 import secrets
 import shutil
-import signal
-import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from pathlib import Path
 
 import finetune_script
-from finetune_api.protocol import RAY_OUT_OF_MEMORY
 from finetune_api.reasons import Reason
 from finetune_api.result import Result
 from finetune_api.spec import Spec
 from finetune_runtime.driver.attempt import RunContext
 from finetune_runtime.driver.recorder import AttemptRecorder
-from finetune_runtime.driver.retry_policy import classify_error
 from finetune_runtime.driver.script import launcher
 from finetune_runtime.driver.script.api import ScriptApi
-from finetune_runtime.driver.script.logs import LogTailer
+from finetune_runtime.driver.script.monitor import ScriptMonitor
+from finetune_runtime.driver.supervision import supervise
 from finetune_runtime.engine.events import AttemptEnded
 from finetune_runtime.run_folder.checkpoints import Checkpoints
 from finetune_runtime.run_folder.layout import SCRIPT_OUTPUT_FOLDER
-from finetune_runtime.storage.errors import storage_errors
 from finetune_runtime.utils.http_server import Server
-from finetune_runtime.utils.threads import in_background
 
 log = logging.getLogger(__name__)
 
-POLL_SECONDS = 0.1
 _ANY_SCRIPT = "script"
 """The fingerprint of a script's checkpoints. Mended code may continue them."""
 
@@ -63,21 +56,20 @@ class ScriptRunner:
         self, spec: Spec, environment: ScriptEnvironment, get_code: Callable[[], Path | None]
     ) -> None:
         self._spec, self._environment, self._get_code = spec, environment, get_code
-        self._output = LogTailer(environment.shared / launcher.OUTPUT)
-        self._api: ScriptApi | None = None
 
-    def run(self, run: RunContext, recorder: AttemptRecorder) -> Result | AttemptEnded:
-        failed = Future[AttemptEnded | None]()
-        in_background(lambda: failed.set_result(self._launch(run, recorder)))
-        while not wait([failed], POLL_SECONDS).done:
-            if run.stop_signal.is_set():
-                return AttemptEnded(reason=Reason.STOPPED, message="Stopped with nothing to save.")
-        if end := failed.result():
-            return end
-        api = self._api
-        assert api
-        while not (end := self._poll(api, run, recorder)):
-            time.sleep(POLL_SECONDS)
+    def prepare(self, run: RunContext, recorder: AttemptRecorder) -> None:
+        self._run, self._recorder, self._code = run, recorder, self._get_code()
+        self._api = ScriptApi(run, recorder, _checkpoints(run), self._spec.checkpoint.keep)
+
+    def run(self) -> Result | AttemptEnded:
+        api, stop_signal = self._api, self._run.stop_signal
+        server = Server(self._environment.host, 0, api.routes, secrets.token_hex(32))
+        self._launch(server)
+        self._recorder.advance(Reason.TRAINING, api.progress)
+        monitor = ScriptMonitor(
+            self._environment.shared, api, server, self._recorder, self._spec.limits, stop_signal
+        )
+        end: AttemptEnded = supervise(monitor, stop_signal)
         api.is_over = True
         api.trackers.close(end.reason)
         if end.reason != Reason.COMPLETED:
@@ -90,22 +82,14 @@ class ScriptRunner:
     def close(self, linger_seconds: float) -> None:
         """The script goes when the launcher does."""
 
-    def _launch(self, run: RunContext, recorder: AttemptRecorder) -> AttemptEnded | None:
-        spec, environment = self._spec, self._environment
+    def _launch(self, server: Server) -> None:
+        spec, environment, run, code = self._spec, self._environment, self._run, self._code
         assert spec.custom
-        try:
-            with storage_errors():
-                code = self._get_code()
-                self._api = ScriptApi(run, recorder, _checkpoints(run), spec.checkpoint.keep)
-        except Exception as error:
-            return classify_error(error)
-        server = Server(environment.host, 0, self._api.routes, secrets.token_hex(32))
-        in_background(server.serve_forever)
         job = {
             "host": environment.host,
-            "port": server.server_port,
+            "port": server.port,
             "key": server.key,
-            "notice": str(run.stop_signal.folder),
+            "signals": str(run.stop_signal.folder),
             "output": str(run.folder.path / SCRIPT_OUTPUT_FOLDER),
             "processes": environment.processes,
             "uses_gpus": environment.uses_gpus,
@@ -115,62 +99,12 @@ class ScriptRunner:
         launch_spec = spec.custom.to_json() | {
             "folder": code and str(code),
             "ships_code": bool(code and environment.distributed),
-            "packages": str(
-                run.stop_signal.folder / "packages"
-            ),  # the one folder that every pod may write to
+            # The one folder that every pod may write to.
+            "packages": str(run.stop_signal.folder / "packages"),
             # Ray expands ${NAME} in a variable.
             "variables": {"FINETUNE_JOB": json.dumps(job).replace("$", "\\u0024")},
         }
         launcher.publish(environment.shared / launcher.LAUNCH_SPEC, json.dumps(launch_spec))
-        recorder.advance(Reason.TRAINING, self._api.progress)
-        return None
-
-    def _poll(self, api: ScriptApi, run: RunContext, recorder: AttemptRecorder) -> AttemptEnded | None:
-        exited, signalled = (
-            (self._environment.shared / launcher.SCRIPT_EXIT_CODE).exists(),
-            run.stop_signal.is_set(),
-        )
-        self._output.forward(to_end=exited)
-        code = int((self._environment.shared / launcher.SCRIPT_EXIT_CODE).read_text()) if exited else None
-        if signalled:
-            recorder.stopping()
-        if api.has_stopped or (api.has_heard and code == 0):
-            return AttemptEnded(reason=Reason.STOPPED, message="Saved and stopped.")
-        if code == 0:
-            return AttemptEnded(reason=Reason.COMPLETED, message="")
-        if signalled and not api.listens:
-            return AttemptEnded(
-                reason=Reason.STOPPED, message="Stopped. The script does not save when it is evicted."
-            )
-        if signalled and exited:
-            return AttemptEnded(reason=Reason.STOPPED, message="Evicted before the save was whole.")
-        if code:
-            return self._failure(code)
-        if not launcher.is_held(self._environment.shared / launcher.READY):
-            return AttemptEnded(
-                reason=Reason.HEAD_LOST, message="The process that runs the script was killed."
-            )
-        return self._stall(api)
-
-    def _failure(self, code: int) -> AttemptEnded:
-        if any(RAY_OUT_OF_MEMORY in line for line in self._output.last_lines):
-            message = "Ray killed a process because its pod ran out of memory. Raise spec.compute.memory."
-            return AttemptEnded(reason=Reason.OUT_OF_MEMORY, message=message)
-        how = f"ended with exit code {code}" if code > 0 else f"was killed by {signal.Signals(-code).name}"
-        return AttemptEnded(reason=Reason.SCRIPT_FAILED, message=f"The script {how}. {self._output.cause()}")
-
-    def _stall(self, api: ScriptApi) -> AttemptEnded | None:
-        """Only a script that reports can be seen to stall."""
-        if not (api.heard_at and api.progress):
-            return None
-        limits, step = self._spec.limits, api.progress.step
-        limit = limits.start_seconds if step == api.progress.total_steps else limits.stall_seconds
-        if time.monotonic() - api.heard_at <= limit:
-            return None
-        return AttemptEnded(
-            reason=Reason.STALLED,
-            message=f"The script has reported nothing for {limit} s, since step {step}.",
-        )
 
 
 def _checkpoints(run: RunContext) -> Checkpoints:

@@ -18,6 +18,7 @@ from finetune_runtime.run_folder.fingerprint import without_later_defaults
 from finetune_runtime.storage import StoragePath
 from finetune_runtime.storage.copies import checksum
 from finetune_runtime.storage.errors import reading
+from finetune_runtime.utils import heartbeat
 
 MAX_BYTES = 200 * 2**20
 MAX_FILES = 20_000
@@ -57,15 +58,15 @@ def _files_of(
         _download(source, scratch)
         yield from _unpacked(scratch, source)
         return
-    place = locate(source)
-    files = place.files()
+    stored = locate(source)
+    files = stored.files()
     if not files:
         kind = "ConfigMap in this namespace" if source.startswith(CONFIG_MAP_SCHEME) else "folder or archive"
         raise _unusable(source, f"is no {kind}, or it is empty. Check the name.")
     for file in files:
-        name = file.uri.removeprefix(f"{place.uri}/")
+        name = file.uri.removeprefix(f"{stored.uri}/")
         with file.as_local_file() as path, path.open("rb") as content:
-            if file == place:
+            if file == stored:
                 yield from _unpacked(path, source)
             elif not name.startswith(".."):  # a mounted ConfigMap holds its files there once more
                 yield name, content
@@ -80,6 +81,7 @@ def _download(address: str, target: Path) -> None:
                 )
             response.raise_for_status()
             for chunk in response.iter_content(_CHUNK_BYTES):
+                heartbeat.beat("fetching the code")
                 file.write(chunk)
                 _require_small(file.tell(), 0)
     except requests.RequestException as error:

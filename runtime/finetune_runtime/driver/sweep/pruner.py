@@ -1,48 +1,29 @@
-"""Ranks trials, and asks Ray Tune's ASHA which may go on."""
+"""Asynchronous successive halving (Li et al., 2020): which trials may go on after a validation."""
 
-from types import SimpleNamespace
-from typing import Any
+from collections import defaultdict
 
-from ray.tune.schedulers import ASHAScheduler, TrialScheduler
+import numpy as np
 
-from finetune_api.result import Trial
-from finetune_api.spec import BuiltInSpec
-
-_NO_LAST_VALIDATION = 10**9
+from finetune_api.spec.sweep import Asha
 
 
 class AshaPruner:
-    """Tune would kill a trial that it stops. Asked from here, the trial can save, and the verdict is kept."""
+    """It keeps nothing that must last. After a restart it is fed the recorded validations again."""
 
-    def __init__(self, spec: BuiltInSpec) -> None:
-        assert spec.sweep
-        self.metric = spec.sweep.metric or spec.best_by
-        direction = spec.sweep.direction or ("minimize" if self.metric == "loss" else "maximize")
-        self._sign = 1 if direction == "maximize" else -1
-        self._asha = spec.sweep.asha and ASHAScheduler(
-            time_attr="validations",
-            metric="merit",
-            mode="max",
-            max_t=_NO_LAST_VALIDATION,
-            grace_period=spec.sweep.asha.first_validation,
-            reduction_factor=spec.sweep.asha.reduction_factor,
-            stop_last_trials=False,
-        )
+    def __init__(self, settings: Asha | None) -> None:
+        self._settings = settings
+        self._scores: dict[int, list[float]] = defaultdict(list)
 
-    def should_continue(self, number: int, validations: int, metrics: dict[str, float]) -> bool:
-        if not self._asha:
+    def should_continue(self, validations: int, score: float) -> bool:
+        """Call it once for each validation of each trial. A higher score is better."""
+        if not self._settings:
             return True
-        trial: Any = SimpleNamespace(trial_id=number)
-        controller: Any = None
-        self._asha.on_trial_add(controller, trial)
-        result = {"validations": validations, "merit": self._sign * metrics[self.metric]}
-        return bool(self._asha.on_trial_result(controller, trial, result) != TrialScheduler.STOP)
-
-    def best_of(self, trials: list[Trial]) -> Trial | None:
-        """The lower loss breaks a tie, and then the lower number."""
-
-        def merit(trial: Trial) -> tuple[float, float, int]:
-            assert trial.metrics
-            return self._sign * trial.metrics[self.metric], -trial.metrics["loss"], -trial.number
-
-        return max((t for t in trials if t.metrics and t.state != "failed"), key=merit, default=None)
+        milestone, factor = self._settings.first_validation, self._settings.reduction_factor
+        while milestone < validations:
+            milestone *= factor
+        if milestone > validations:
+            return True
+        earlier = self._scores[milestone]
+        goes_on = not earlier or score >= np.quantile(earlier, 1 - 1 / factor)
+        earlier.append(score)
+        return bool(goes_on)

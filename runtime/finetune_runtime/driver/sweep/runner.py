@@ -1,7 +1,9 @@
-"""The work of a job with a sweep: runs the trials that are left, then exports the best."""
+"""The runner of a sweep: runs the trials that are left, then exports the best."""
 
 import logging
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+import queue
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
@@ -12,7 +14,7 @@ from finetune_runtime.driver.recorder import AttemptRecorder
 from finetune_runtime.driver.retry_policy import classify_error
 from finetune_runtime.driver.single import BuiltInJob, result_of
 from finetune_runtime.driver.sweep.state import SweepState
-from finetune_runtime.driver.worker_monitor import POLL_SECONDS, WorkerMonitor
+from finetune_runtime.driver.worker_monitor import WorkerMonitor
 from finetune_runtime.engine.config import TrainConfig
 from finetune_runtime.engine.events import (
     AttemptEnded,
@@ -26,9 +28,8 @@ from finetune_runtime.engine.events import (
     TrainResult,
 )
 from finetune_runtime.reporting.trackers.group import Trackers, trackers_for
-from finetune_runtime.storage.errors import storage_errors
-from finetune_runtime.utils.threads import in_background
-from finetune_runtime.workers.ray_tune import Tune
+from finetune_runtime.workers.worker import Hardware
+from finetune_runtime.workers.worker_group import Launch
 
 log = logging.getLogger(__name__)
 
@@ -45,56 +46,41 @@ _STOPPED = AttemptEnded(reason=Reason.STOPPED, message="Saved and stopped.")
 
 
 class SweepRunner:
-    """Needs a connection to Ray."""
-
-    _config: TrainConfig
-    _state: SweepState
-
-    def __init__(self, job: BuiltInJob) -> None:
+    def __init__(self, job: BuiltInJob, new_launch: Callable[[Hardware], Launch]) -> None:
+        """Each launch function runs one trial at a time."""
         spec = job.inputs.spec
         assert spec.sweep
         self._job, self._sweep, processes = job, spec.sweep, job.hardware.processes
         wanted = spec.sweep.parallel or (1 if spec.training.sharded else processes)
         self._at_once = min(wanted, processes, len(spec.trials()))
         self._hardware = replace(job.hardware, processes=processes // self._at_once)
-        self._tune: Tune | None = None
+        self._free: queue.SimpleQueue[Launch] = queue.SimpleQueue()
+        for _ in range(self._at_once):
+            self._free.put(new_launch(self._hardware))
+        self._monitors: list[WorkerMonitor] = []
         self._interruption: AttemptEnded | None = None
 
-    def run(self, run: RunContext, recorder: AttemptRecorder) -> Result | AttemptEnded:
-        """In another thread, so that an eviction never waits for the data."""
+    def prepare(self, run: RunContext, recorder: AttemptRecorder) -> None:
         self._run, self._recorder = run, recorder
-        end = Future[Result | AttemptEnded]()
-        in_background(lambda: end.set_result(self._run_trials()))
-        while not wait([end], POLL_SECONDS).done:
-            if run.stop_signal.is_set():
-                recorder.stopping()
-                if not self._tune:
-                    return AttemptEnded(reason=Reason.STOPPED, message="Stopped with nothing to save.")
-        return end.result()
+        self._config = self._job.config(run, recorder.attempt.number)
+        self._state = SweepState(self._config, recorder)
+
+    def run(self) -> Result | AttemptEnded:
+        trials = self._state.trials
+        left = [trial for trial in trials if trial.state == "unfinished"]
+        log.info("%d of %d trials to run, %d at a time.", len(left), len(trials), self._at_once)
+        with ThreadPoolExecutor(self._at_once) as threads:
+            list(threads.map(self._run_trial, left))
+        return self._interruption or self._export()
 
     def close(self, linger_seconds: float) -> None:
-        if self._tune:
-            self._tune.close(linger_seconds)
-
-    def _run_trials(self) -> Result | AttemptEnded:
-        try:
-            with storage_errors():
-                self._config = self._job.config(self._run, self._recorder.attempt.number)
-                self._state = state = SweepState(self._config, self._recorder)
-                left = [trial for trial in state.trials if trial.state == "unfinished"]
-                log.info("%d of %d trials to run, %d at a time.", len(left), len(state.trials), self._at_once)
-                self._tune = Tune(self._hardware, self._at_once)
-                with ThreadPoolExecutor(self._at_once) as slots:
-                    list(slots.map(self._run_trial, left))
-                return self._interruption or self._export()
-        except Exception as error:
-            return classify_error(error)
+        for monitor in self._monitors[-self._at_once :]:
+            monitor.shutdown(linger_seconds)
 
     def _run_trial(self, trial: Trial) -> None:
         try:
-            with storage_errors():
-                while trial.state == "unfinished" and not self._run.stop_signal.is_set():
-                    trial = self._try(trial)
+            while trial.state == "unfinished" and not self._run.stop_signal.is_set():
+                trial = self._try(trial)
             if trial.state == "unfinished":
                 self._interrupt(_STOPPED)
         except Exception as error:
@@ -112,7 +98,7 @@ class SweepRunner:
         end, _ = self._supervise(number, trackers)
         trackers.close(end.reason if isinstance(end, AttemptEnded) else Reason.COMPLETED)
         if isinstance(end, TrainResult):
-            trial, metric = state.end(number), state.pruner.metric
+            trial, metric = state.end(number), state.metric
             log.info(
                 "Trial %d: %s after %d steps, %s %.4f",
                 number,
@@ -140,7 +126,6 @@ class SweepRunner:
         end, config = self._supervise(winner.number, None)
         if isinstance(end, AttemptEnded):
             return end
-        assert config
         resumed = self._recorder.attempt.first_step
         return result_of(config, end).replace(
             resumed_from_step=resumed, best_trial=winner.number, trials=trials
@@ -148,26 +133,28 @@ class SweepRunner:
 
     def _supervise(
         self, number: int, trackers: Trackers | None
-    ) -> tuple[TrainResult | AttemptEnded, TrainConfig | None]:
+    ) -> tuple[TrainResult | AttemptEnded, TrainConfig]:
         """Without trackers the trial has ended, and runs only to export its best checkpoint."""
-        assert self._tune
         spec, judged = self._state.specs[number], bool(self._sweep.asha)
         config = replace(self._config, spec=spec, trial=number, judged=judged, exports=trackers is None)
+        config = replace(config, checkpoint=config.checkpoints.latest())
         monitor = WorkerMonitor(
-            self._tune.launch,
+            launch := self._free.get(),
             self._hardware,
             spec.limits,
             self._run.stop_signal,
             partial(self._note, number, trackers),
             partial(self._state.should_continue, number),
         )
+        self._monitors.append(monitor)
         try:
-            end = monitor.run(lambda: replace(config, checkpoint=config.checkpoints.latest()))
+            end = monitor.run(config)
             if isinstance(end, TrainResult):
                 self._state.validated(number, end.best)
-            return end, monitor.config
+            return end, config
         finally:
-            monitor.shutdown()
+            monitor.shutdown(0)
+            self._free.put(launch)
 
     def _note(self, number: int, trackers: Trackers | None, event: Event) -> None:
         match event:
@@ -183,7 +170,7 @@ class SweepRunner:
                 log.debug("Trial %d: Saved step %d.", number, event.checkpoint.step)
                 self._state.saved(number, event.checkpoint.step)
             case StopSignalled():
-                self._run.stop_signal.set()  # one pod's eviction ends the attempt, so the others save too
+                self._recorder.stopping()
             case LogMessage():
                 level = event.level if trackers else logging.DEBUG
                 logging.getLogger(event.logger).log(level, "Trial %d: %s", number, event.text)

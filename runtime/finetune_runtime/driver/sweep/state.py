@@ -2,7 +2,7 @@
 
 import logging
 import threading
-import time
+from functools import partial
 from typing import Any
 
 from finetune_api.base import now
@@ -16,6 +16,7 @@ from finetune_runtime.engine.config import TrainConfig
 from finetune_runtime.run_folder.checkpoints import Validation
 from finetune_runtime.run_folder.layout import RunFolder
 from finetune_runtime.run_folder.trials import TrialRecord
+from finetune_runtime.utils.pace import Pace
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,11 @@ class SweepState:
             recorder,
         )
         self._lock = threading.RLock()
-        self.pruner = AshaPruner(config.spec)
+        spec, sweep = config.spec, config.spec.sweep
+        assert sweep
+        self.metric = sweep.metric or spec.best_by
+        self._merit = partial(spec.merit, by=self.metric, direction=sweep.direction)
+        self._pruner, self._pace = AshaPruner(sweep.asha), Pace()
         drawn = dict(enumerate(config.spec.trials(), 1))
         self.specs = {number: spec for number, (_, spec) in drawn.items()}
         self._totals = {
@@ -47,13 +52,12 @@ class SweepState:
                 self._write(number, faults=0)
         for number, record in self._records.items():
             for count, validation in enumerate(record.judged, 1):
-                self.pruner.should_continue(number, count, validation.metrics)
+                self._pruner.should_continue(count, self._merit(validation.metrics)[0])
             if record.trial.state == "unfinished" and record.revision:
                 latest = self._folder.checkpoints(self._fingerprint, number).latest()
                 self._change(number, steps=latest.step if latest else 0)
         self._saved = {trial.number: trial.steps for trial in self.trials}
         self._running: dict[int, Progress | None] = {}
-        self._first_steps, self._started_at = sum(self._saved.values()), time.monotonic()
         self.publish()
 
     @property
@@ -62,7 +66,7 @@ class SweepState:
 
     @property
     def winner(self) -> Trial | None:
-        return self.pruner.best_of([trial for trial in self.trials if trial.has_model])
+        return self._best_of([trial for trial in self.trials if trial.has_model])
 
     def begin(self, number: int) -> None:
         with self._lock:
@@ -90,7 +94,9 @@ class SweepState:
         with self._lock:
             record = self._records[number]
             if record.stop_step is None and all(seen.step < validation.step for seen in record.judged):
-                goes_on = self.pruner.should_continue(number, len(record.judged) + 1, validation.metrics)
+                goes_on = self._pruner.should_continue(
+                    len(record.judged) + 1, self._merit(validation.metrics)[0]
+                )
                 stop_step = None if goes_on else validation.step
                 self._write(number, judged=[*record.judged, validation], stop_step=stop_step)
             return self._records[number].stop_step != validation.step
@@ -120,19 +126,17 @@ class SweepState:
             self.publish()
 
     def publish(self, stage: Reason = Reason.TRAINING) -> None:
-        trials, best = self.trials, self.pruner.best_of(self.trials)
+        trials, best = self.trials, self._best_of(self.trials)
         ended = [trial.state for trial in trials if trial.state != "unfinished"]
         step = sum(trial.steps for trial in trials)
         total = sum(self._totals[t.number] if t.state == "unfinished" else t.steps for t in trials)
-        taken, oldest = step - self._first_steps, next(filter(None, self._running.values()), None)
+        oldest = next(filter(None, self._running.values()), None)
         progress = Progress(
             step=step,
             total_steps=total,
             loss=oldest.loss if oldest else None,
             curve=oldest.curve if oldest else None,
-            seconds_left=round((time.monotonic() - self._started_at) / taken * (total - step))
-            if taken > 0
-            else None,
+            seconds_left=self._pace.seconds_left(step, total),
             summary=f"{len(ended)}/{len(trials)} trials",
         )
         counts = Trials(
@@ -146,6 +150,11 @@ class SweepState:
             else None,
         )
         self._recorder.advance(stage, progress, counts)
+
+    def _best_of(self, trials: list[Trial]) -> Trial | None:
+        """Of equals, the first."""
+        scored = (trial for trial in trials if trial.metrics and trial.state != "failed")
+        return max(scored, key=lambda trial: self._merit(trial.metrics or {}), default=None)
 
     def _change(self, number: int, **changes: Any) -> None:
         record = self._records[number]

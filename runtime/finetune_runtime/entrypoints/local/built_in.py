@@ -55,7 +55,6 @@ class LocalBuiltIn(LocalRun):
     @contextmanager
     def _runner(self) -> Iterator[Runner]:
         from finetune_runtime.driver.single import BuiltInJob, SingleRunner
-        from finetune_runtime.driver.sweep import runner_for
 
         processes, gpus, cores = processes_here(self.job.spec.compute)
         threads, home = max(1, cores // processes), {"HOME": str(Path.home())}
@@ -66,5 +65,7 @@ class LocalBuiltIn(LocalRun):
             with child or ChildProcess() as worker:
                 yield SingleRunner(job, worker.launch)
         else:
+            from finetune_runtime.driver.runners import runner_for  # loads Ray
+
             with local_ray_cluster(self.scratch, processes, gpus):
                 yield runner_for(job)

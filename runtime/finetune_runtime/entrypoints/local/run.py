@@ -19,6 +19,7 @@ from finetune_api.reasons import BAD_INPUT, JobError, Reason
 from finetune_api.result import Result
 from finetune_api.status import Attempt
 from finetune_runtime.driver.attempt import RunContext, Runner, run_attempt
+from finetune_runtime.driver.supervision import call_supervised
 from finetune_runtime.entrypoints.local.ray_cluster import keep_ray_private
 from finetune_runtime.run_folder.dataset import DatasetStats
 from finetune_runtime.run_folder.layout import RunFolder
@@ -52,10 +53,8 @@ class LocalRun(ABC):
         """Trains, continues, or returns the result that is there. Bad input leaves every file as it was."""
         keep_ray_private()
         with storage_errors(), ExitStack() as self._cleanup:
-            self._check_folders()
-            if result := self.folder.result():
+            if result := call_supervised(self._result_or_prepare, self.job.spec.limits.stall_seconds):
                 return result
-            self._prepare()
             with self._locked():
                 self._check_folders()  # again, since another run may have had the folder until now
                 while (last := self._attempt(watcher)).reason == Reason.PATH_FAILED:
@@ -65,8 +64,20 @@ class LocalRun(ABC):
         explained = last.reason in BAD_INPUT or last.reason == Reason.STOPPED
         raise JobError(Reason(last.reason), last.message + ("" if explained else f" See {self.folder.log}."))
 
+    def _result_or_prepare(self) -> Result | None:
+        self._check_folders()
+        if not (result := self.folder.result()):
+            self._prepare()
+        return result
+
     def _attempt(self, watcher: Callable[[ProgressReport], None]) -> Attempt:
-        run = RunContext(self.job.metadata.name, self.folder, StopSignal(self.scratch), self._resume_from)
+        run = RunContext(
+            self.job.metadata.name,
+            self.folder,
+            StopSignal(self.scratch),
+            self.job.spec.limits.stall_seconds,
+            self._resume_from,
+        )
         with self._runner() as runner, _stopping_on_signals(run.stop_signal):
             return run_attempt(run, runner, watcher, _RAY_EXIT_SECONDS).attempts[-1]
 

@@ -1,0 +1,33 @@
+"""This process's signs of life. Work that can be long gives one for each file, chunk or batch.
+
+Nothing that may repeat for ever gives one, unless it has a limit of its own.
+"""
+
+import sys
+import time
+from typing import BinaryIO
+
+CHUNK_BYTES = 2**20
+
+_beat_at, _doing, _modules = time.monotonic(), "starting", 0
+
+
+def beat(doing: str) -> None:
+    """`doing` completes "No progress while ...", should no other sign follow."""
+    global _beat_at, _doing
+    _beat_at, _doing = time.monotonic(), doing
+
+
+def last_beat() -> tuple[float, str]:
+    """A new module counts too, since importing torch from a streamed image can take minutes."""
+    global _modules
+    if _modules != len(sys.modules):
+        _modules = len(sys.modules)
+        beat(_doing)
+    return _beat_at, _doing
+
+
+def copy_stream(reader: BinaryIO, writer: BinaryIO, doing: str) -> None:
+    while chunk := reader.read(CHUNK_BYTES):
+        beat(doing)
+        writer.write(chunk)
