@@ -5,6 +5,7 @@ OPERATOR_IMAGE ?= finetune-operator:0.1.0
 WORKLOADS_IMAGE ?= finetune-workloads:0.1.0
 RAY_IMAGE ?= finetune-ray-only:test
 VARIANT ?= gpu
+JOBS ?= 2
 SERVICES ?= $(HOME)/.cache/finetune-services
 GPU_PYTHON ?= $(or $(wildcard $(BIN)/python),python3)
 PYTHONS ?= $(HOME)/.cache/finetune-pythons
@@ -34,7 +35,8 @@ format: install
 	$(BIN)/ruff check --fix .
 
 test: install
-	$(BIN)/pytest --ignore tests/cluster --ignore tests/services --ignore tests/pythons $(PYTEST_ARGS)
+	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile \
+		--ignore tests/cluster --ignore tests/services --ignore tests/pythons $(PYTEST_ARGS)
 
 test-pythons: install
 	tests/pythons/install $(PYTHONS)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import yaml
 
+from tests.hooks import hold
 from tests.samples import manifest, merged
 from tests.waiting import until
 
@@ -13,6 +14,12 @@ NAMESPACE = "finetune-test"
 OPERATOR_NAMESPACE = "finetune-system"
 CLAIM = "pvc://storage/"
 NEVER_STARTS = {"compute": {"accelerator": "no-such-gpu"}}
+TWO_PODS = {
+    "compute": {"workers": 2},
+    "training": {"maxSteps": 200, "validateEverySteps": 50},
+    "checkpoint": {"everySeconds": 0},
+}
+RELEASE_FILE = "/tmp/released"
 CONFINED = {
     "allowPrivilegeEscalation": False,
     "capabilities": {"drop": ["ALL"]},
@@ -97,6 +104,26 @@ def cluster_manifest(name, **changes):
     return manifest(name, root=CLAIM, **merged(base, changes, keep_none=True))
 
 
+def with_hook(name, code):
+    """The part of a spec that has the job's pods run code from tests.hooks."""
+    apply(core_object("ConfigMap", name, data={"sitecustomize.py": code}))
+    ray = {
+        "name": "ray",
+        "env": [{"name": "PYTHONPATH", "value": "/hook"}],
+        "volumeMounts": [{"name": "hook", "mountPath": "/hook"}],
+    }
+    return {
+        "podTemplate": {
+            "spec": {"containers": [ray], "volumes": [{"name": "hook", "configMap": {"name": name}}]}
+        }
+    }
+
+
+def held_after(steps):
+    """Each attempt waits there, until it is told to stop or `Job.release` is called."""
+    return with_hook(f"hold-{steps}", hold(steps, RELEASE_FILE))
+
+
 def submit(name, **changes):
     apply(cluster_manifest(name, **changes))
     return Job(name)
@@ -136,6 +163,10 @@ class Job:
             )
 
         return self.until(trains)
+
+    def release(self):
+        for pod in self.pods():
+            kubectl("exec", pod, "--", "touch", RELEASE_FILE)
 
     def patch(self, **spec):
         kubectl("patch", "ftj", self.name, "--type", "merge", "-p", json.dumps({"spec": spec}))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cluster.cluster import OPERATOR_NAMESPACE, get, kubectl, operator_log
+from tests.cluster.cluster import OPERATOR_NAMESPACE, TWO_PODS, get, kubectl, operator_log, submit
 from tests.cluster.installation import await_operator, install
 from tests.waiting import until
 
@@ -36,6 +36,15 @@ def clean_slate(request):
         print(*operator_log().splitlines()[-10:], sep="\n")
     kubectl("delete", "ftj", "--all")
     until(lambda: not get("pods,rayjobs", "-l", "finetune.dev/job")["items"], 120, 0.5)
+
+
+@pytest.fixture(scope="session")
+def undisturbed(installed):
+    """The weights that `TWO_PODS` ends with."""
+    job = submit("undisturbed", **TWO_PODS)
+    job.until_phase("Succeeded")
+    job.until_no_pods()
+    return job.weights()
 
 
 @pytest.fixture

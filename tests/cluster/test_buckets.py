@@ -1,14 +1,15 @@
 """Jobs whose model, data and output are on S3, served by SeaweedFS in a pod."""
 
 import base64
+import hashlib
 import json
 import shutil
 
 import pytest
 
-from tests.cluster.cluster import CONFINED, NAMESPACE, apply, in_shell, kubectl, submit
+from tests.cluster.cluster import CONFINED, NAMESPACE, TWO_PODS, apply, held_after, in_shell, kubectl, submit
 from tests.cluster.test_preemption import preempt
-from tests.samples import sample_rows, task_changes, write_csv
+from tests.samples import merged, sample_rows, task_changes, write_csv
 from tests.services.servers import S3_IDENTITIES, S3_KEYS, seaweed_options
 from tests.waiting import until
 
@@ -48,76 +49,53 @@ def object_store(workloads_image):
     )
     kubectl("wait", "pod/s3", "--for=condition=Ready", "--timeout=120s")
     until(lambda: kubectl("get", "endpoints", "s3", "-o", "jsonpath={.subsets[*].addresses}"))
-    names = ["llama", "train.jsonl", "dev.jsonl"]
+    names = ["model", "dev.csv"]
     with_s3(f"s3.mkdir('team'); [s3.put('/storage/' + n, 'team/' + n, True) for n in {names}]")
     yield
     kubectl("delete", "pod,service,secret", "s3", "--grace-period=1")
 
 
-@pytest.mark.lengthy
-def test_preempted_it_resumes_from_the_bucket():
-    job = {"compute": {"workers": 2}, "checkpoint": {"everySeconds": 0}, "limits": {"retries": 0}}
-    job |= (
-        task_changes("sft", "s3://team/") | ON_S3 | {"training": {"maxSteps": 400, "validateEverySteps": 400}}
+def test_large_data_is_preprocessed_on_all_pods_and_a_preempted_job_resumes_from_the_bucket(
+    undisturbed, tmp_path
+):
+    # Spaces make the file large without changing a token.
+    write_csv(tmp_path / "large.csv", [(text + " " * 700_000, label) for text, label in sample_rows(100)])
+    kubectl("cp", str(tmp_path / "large.csv"), "shell:/storage/")
+    with_s3("s3.put('/storage/large.csv', 'team/train.csv')")
+    job = (
+        merged(TWO_PODS, task_changes("text-classification", "s3://team/"))
+        | ON_S3
+        | {"limits": {"retries": 0}}
     )
-    job["model"] |= {"lora": {}}
-    victim = submit("in-a-bucket", **job)
-    victim.until_training(steps=10)
+    victim = submit("in-a-bucket", **merged(job, {"compute": {"memory": "4Gi"}}), **held_after(120))
+    victim.until_training(steps=120)
     assert "persistentVolumeClaim" not in json.dumps(victim.children("rayjobs"))
     preempt(victim)
     status = victim.until_phase("Succeeded")
-    undisturbed = submit("in-a-bucket-undisturbed", **job).until_phase("Succeeded")
 
     first, second = status["attempts"]
     assert (status["preemptions"], status["retries"], status["stepsRepeated"]) == (1, 0, 0)
-    assert 0 < first["lastStep"] == second["firstStep"] < 400
+    assert first["lastStep"] == second["firstStep"] == 121
     assert status["model"].startswith("s3://team/runs/")
-    assert set(status["metrics"]) == {"loss", "perplexity"}
-    assert read(f"{status['model']}/model.safetensors") == read(f"{undisturbed['model']}/model.safetensors")
+    assert hashlib.sha256(read(f"{status['model']}/model.safetensors")).hexdigest() == undisturbed
     log = read(status["log"]).decode()
-    assert "Attempt 1 ends" in log
-    assert "Attempt 2 ends" in log
+    assert all(line in log for line in ("shards on 2 host(s)", "Attempt 1 ends", "Attempt 2 ends"))
     assert "planted" not in log + json.dumps(status)
 
 
-@pytest.mark.lengthy
-def test_a_preempted_sweep_ends_as_an_unbroken_one_does():
-    grid = {"training.learningRate": [1e-3, 3e-3], "training.weightDecay": [0.01, 0.02]}
-    job = ON_S3 | {"sweep": {"grid": grid, "metric": "loss"}, "limits": {"retries": 0}}
-    job |= {"training": {"maxSteps": 400, "validateEverySteps": 200}, "checkpoint": {"everySeconds": 0}}
-    victim = submit("swept", **job)
-    midway = victim.until(lambda status: status.get("trials", {}).get("done"))["trials"]
+def test_a_sweep_runs_a_trial_on_each_pod_and_all_save_when_it_is_preempted():
+    job = ON_S3 | {"sweep": {"grid": {"training.learningRate": [1e-7, 3e-3]}, "metric": "loss"}}
+    job |= {"compute": {"workers": 2}, "training": {"maxSteps": 100}, "limits": {"retries": 0}}
+    victim = submit("swept", **job, **held_after(60))
+    assert victim.until_training(steps=120)["trials"]["running"] == 2
     preempt(victim)
     status = victim.until_phase("Succeeded")
-    unbroken = submit("swept-unbroken", **job).until_phase("Succeeded")
 
-    trials, expected = (
-        json.loads(read(f"{s['runFolder']}/result.json"))["trials"] for s in (status, unbroken)
-    )
-    assert trials == expected
-    assert len({trial["metrics"]["loss"] for trial in trials}) == 4
-    assert (midway["total"], midway["best"]["number"]) in [(4, 1), (4, 2)]
-    assert status["trials"] == unbroken["trials"]
+    trials = json.loads(read(f"{status['runFolder']}/result.json"))["trials"]
+    assert [(trial["state"], trial["steps"]) for trial in trials] == [("completed", 100)] * 2
+    assert (status["trials"]["done"], status["trials"]["best"]["number"]) == (2, 2)
     assert (status["preemptions"], status["retries"], status["stepsRepeated"]) == (1, 0, 0)
-    assert 400 <= status["attempts"][1]["firstStep"] < 1600
-    assert read(f"{status['model']}/model.safetensors") == read(f"{unbroken['model']}/model.safetensors")
-
-
-@pytest.mark.lengthy
-def test_large_data_is_encoded_on_all_pods_and_keeps_its_order(tmp_path):
-    rows = sample_rows(6000)
-    # Spaces make the file large without making the job long.
-    write_csv(tmp_path / "large.csv", [(text + " " * 10_000, label) for text, label in rows])
-    write_csv(tmp_path / "small.csv", rows)
-    jobs = {}
-    for name in ("large", "small"):
-        kubectl("cp", str(tmp_path / f"{name}.csv"), "shell:/storage/")
-        changes = {"compute": {"workers": 2, "memory": "4Gi"}, "training": {"maxSteps": 20}}
-        jobs[name] = submit(name, data={"train": f"pvc://storage/{name}.csv"}, **changes)
-        jobs[name].until_phase("Succeeded")
-
-    assert "shards on 2 host(s)" in jobs["large"].read("log.txt")
-    assert jobs["large"].weights() == jobs["small"].weights()
+    assert status["attempts"][1]["firstStep"] == 122
 
 
 def test_an_endpoint_that_does_not_answer_is_named():

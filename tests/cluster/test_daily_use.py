@@ -15,7 +15,16 @@ import yaml
 from nbclient import NotebookClient
 
 from finetune import Client, FineTuneJob, InvalidJob, JobNotFound, WaitTimeout
-from tests.cluster.cluster import NAMESPACE, NEVER_STARTS, Job, kubectl, submit, token_of, write_kubeconfig
+from tests.cluster.cluster import (
+    NAMESPACE,
+    NEVER_STARTS,
+    Job,
+    held_after,
+    kubectl,
+    submit,
+    token_of,
+    write_kubeconfig,
+)
 from tests.manual import block_with
 from tests.samples import TOPICS, merged, write_manifest
 from tests.scripts import EXAMPLES
@@ -60,7 +69,7 @@ def test_the_readmes_way_from_a_csv_to_a_prediction(user, workspace):
 
     (workspace / "train.csv").rename(workspace / "tickets.csv")
     readme("init")
-    tiny = {"model": {"name": "./model"}, "training": {"epochs": 250}, "compute": {"cpu": 1, "memory": "3Gi"}}
+    tiny = {"model": {"name": "./model"}, "compute": {"cpu": 1, "memory": "3Gi"}} | held_after(10)
     manifest = workspace / "job.yaml"
     manifest.write_text(yaml.safe_dump(merged(yaml.safe_load(manifest.read_text()), {"spec": tiny})))
     readme("submit")
@@ -73,7 +82,7 @@ def test_the_readmes_way_from_a_csv_to_a_prediction(user, workspace):
     with user("finetune", "logs", "-f", job.name, background=True) as following:
         try:
             user("finetune", "delete", "holder")
-            job.until_training(steps=20)
+            job.until_training(steps=10)
             readme("suspend")
             job.until(lambda status: status["attempts"][0]["reason"] == "Stopped")
             user("finetune", "report", job.name, "so-far.html")
@@ -134,7 +143,6 @@ def test_the_sdk_logs_in_with_a_token_and_never_mistakes_a_namesake(tmp_path):
     assert [job.name for job in client.list()] == ["twice"]
 
 
-@pytest.mark.lengthy
 def test_the_manuals_python(user, workspace):
     write_manifest(workspace, compute={"cpu": 1, "memory": "3Gi"})
     assert "'accuracy'" in user("python", "-c", block_with("Client()", "docs/commands.md", "python"))

@@ -2,23 +2,22 @@
 
 import json
 
-import pytest
-
-from finetune_api.locations import path_in_pod
 from tests.cluster.cluster import (
     OPERATOR_NAMESPACE,
+    TWO_PODS,
     apply,
     get,
-    in_shell,
+    held_after,
     kubectl,
     on_volume,
     operator_log,
     submit,
+    with_hook,
 )
-from tests.local.test_step_down import SABOTAGE
+from tests.hooks import sabotage
 from tests.waiting import until
 
-JOB = {"compute": {"workers": 2}, "training": {"epochs": 300}, "checkpoint": {"everySteps": 50}}
+JOB = TWO_PODS | {"checkpoint": {"everySteps": 50}}
 
 SIGNAL_WORKER = """
 import os, sys
@@ -39,37 +38,37 @@ def kill_everything_in(pod):
     kubectl("exec", pod, "--", "bash", "-c", "kill -9 -1", check=False)
 
 
-@pytest.mark.lengthy
-def test_a_killed_worker_a_killed_head_and_a_frozen_worker_are_each_retried():
-    job = submit("unlucky", limits={"stallSeconds": 15}, **JOB)
+def test_a_killed_worker_a_killed_head_and_a_frozen_worker_are_each_retried(undisturbed):
+    job = submit("unlucky", limits={"stallSeconds": 15}, **JOB, **held_after(60))
 
-    job.until_training(1, steps=60)
+    def until_saved(attempt):
+        job.until_training(attempt, steps=60)
+        job.until(lambda status: status.get("checkpoint", {}).get("step") == 50 * attempt)
+
+    until_saved(1)
     (killed,) = job.pods("worker")
     kill_everything_in(killed)
-    job.until_training(2, steps=60)
+    until_saved(2)
     kill_everything_in(*job.pods("head"))
-    job.until_training(3, steps=60)
+    until_saved(3)
     (frozen,) = job.pods("worker")
     kubectl("exec", frozen, "--", "python", "-c", SIGNAL_WORKER, "19")
+    job.release()
     status = job.until_phase("Succeeded")
 
     attempts = status["attempts"]
     assert [attempt["reason"] for attempt in attempts] == ["WorkerLost", "HeadLost", "Stalled", "Completed"]
     assert killed in attempts[0]["message"]
     assert f"{frozen} does not answer" in attempts[2]["message"]
-    assert all(attempt["firstStep"] >= 50 for attempt in attempts[1:])
+    assert [attempt["firstStep"] for attempt in attempts] == [0, 50, 100, 150]
     assert (status["retries"], status["preemptions"]) == (3, 0)
-    assert status["metrics"]["accuracy"] > 0.9
+    assert job.weights() == undisturbed
     assert "all_reduce" in job.read("log.txt")
 
 
 def test_a_fast_path_that_kills_its_whole_pod_costs_a_rung_and_no_retry():
-    location = "pvc://storage/sabotage"
-    code = SABOTAGE.format(fault="os.kill(-1, signal.SIGKILL); time.sleep(600)", when="time.sleep(1) is None")
-    in_shell("sh", "-c", 'mkdir -p "$0" && cat >"$0/sitecustomize.py"', on_volume(location), stdin=code)
-    ray = {"name": "ray", "env": [{"name": "PYTHONPATH", "value": path_in_pod(location)}]}
-
-    job = submit("spoiled", limits={"retries": 0}, podTemplate={"spec": {"containers": [ray]}})
+    kill = sabotage("os.kill(-1, signal.SIGKILL); time.sleep(600)", when="time.sleep(1) is None")
+    job = submit("spoiled", limits={"retries": 0}, **with_hook("sabotage", kill))
     status = job.until_phase("Succeeded")
 
     assert [attempt["reason"] for attempt in status["attempts"]] == ["PathFailed", "Completed"]
@@ -78,15 +77,15 @@ def test_a_fast_path_that_kills_its_whole_pod_costs_a_rung_and_no_retry():
     assert any(line.startswith("Training on the plain path. The unpadded path failed: ") for line in said)
 
 
-@pytest.mark.lengthy
 def test_jobs_end_while_the_operator_is_down_and_it_learns_how(operator_switch):
-    good = submit("unwatched", training={"epochs": 400})
-    good.until_training()
+    good = submit("unwatched", **held_after(5))
+    good.until_training(steps=5)
     bad = submit("unwatched-typo", data={"columns": {"label": "lable"}})
     deleted = submit("unwatched-deleted", queue={"name": "held"})
     deleted.until_reason("QueueInactive")
     bad.until_reason("WaitingForQuota")
     operator_switch(False)
+    good.release()
 
     kubectl("delete", "ftj", deleted.name)
     until(lambda: not deleted.children("rayjobs"))
@@ -100,7 +99,7 @@ def test_jobs_end_while_the_operator_is_down_and_it_learns_how(operator_switch):
 
     status = good.until_phase("Succeeded")
     assert status["metrics"] == json.loads(good.read("result.json"))["metrics"]
-    assert status["progress"]["step"] == 2800
+    assert status["progress"]["step"] == 21
     assert "there is no column 'lable'" in bad.until_phase("Failed")["message"]
     for job in (good, bad):
         job.until_no_pods()
@@ -136,7 +135,9 @@ def test_a_running_job_keeps_its_secret_and_takes_no_one_elses_word():
             "stringData": {"HF_TOKEN": secret},
         }
     )
-    job = submit("guarded", secrets=["hub"], training={"epochs": 10_000}, checkpoint={"everySteps": 20})
+    job = submit(
+        "guarded", secrets=["hub"], training={"epochs": 5}, checkpoint={"everySteps": 20}, **held_after(30)
+    )
     job.until_training(steps=30)
     other = submit("bystander", suspend=True)
     (head,) = job.children("pods")

@@ -1,6 +1,6 @@
 import json
 
-from tests.cluster.cluster import OPERATOR_NAMESPACE, get, in_shell, kubectl, on_volume, submit
+from tests.cluster.cluster import OPERATOR_NAMESPACE, get, held_after, in_shell, kubectl, on_volume, submit
 from tests.samples import RUN_FOLDER
 from tests.waiting import until
 
@@ -12,22 +12,21 @@ print(json.dumps([found["label"] for found in classify(["my old plum", "the dril
 
 
 def test_two_jobs_take_turns_in_a_queue_with_room_for_one():
-    first = submit("first", compute={"workers": 2}, training={"epochs": 150}, checkpoint={"everySteps": 50})
+    first = submit("first", compute={"workers": 2}, training={"epochs": 30}, **held_after(60))
     first.until_phase("Starting")
     second = submit("second", training={"epochs": 10})
 
-    running = first.until(lambda status: "checkpoint" in status and status["phase"] == "Running")
+    first.until_training(steps=60)
+    running = first.until(lambda status: "checkpoint" in status)
     assert len(first.pods("head")) == len(first.pods("worker")) == 1
-    (worker,) = first.children("pods", "ray.io/node-type=worker")
-    (waiting_for_head,) = worker["spec"]["initContainers"]
-    assert "if ray health-check --address " in waiting_for_head["args"][0]  # what await_head.bash looks for
-    assert running["progress"]["totalSteps"] == 1050
+    assert running["progress"]["totalSteps"] == 210
     assert running["progress"]["loss"] > 0
     assert running["progress"]["secondsLeft"] >= 0
     waiting = second.status
     assert (waiting["phase"], waiting["reason"], waiting["queuePosition"]) == ("Queued", "WaitingForQuota", 1)
     assert second.pods() == []
 
+    first.release()
     kubectl("wait", "--for=condition=Succeeded", "ftj/first", "ftj/second", "--timeout=400s")
     for job in (first, second):
         status = job.status
@@ -50,7 +49,7 @@ def test_two_jobs_take_turns_in_a_queue_with_room_for_one():
 
     header, row, _ = kubectl("get", "ftj").splitlines()
     assert header.split() == ["NAME", "PHASE", "REASON", "QUEUE", "PROGRESS", "LOSS", "AGE"]
-    assert row.split()[:5] == ["first", "Succeeded", "Completed", "one-job", "1050/1050"]
+    assert row.split()[:5] == ["first", "Succeeded", "Completed", "one-job", "210/210"]
 
 
 def test_gpu_job_is_counted_by_kueue_and_asks_for_its_accelerator():

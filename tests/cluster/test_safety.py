@@ -14,6 +14,7 @@ from tests.cluster.cluster import (
     cluster_manifest,
     core_object,
     get,
+    held_after,
     kubectl,
     submit,
     token_of,
@@ -53,7 +54,7 @@ def may(account, verb, resource, *options):
 
 
 def test_ray_refuses_a_pod_of_another_namespace(neighbour, workloads_image):
-    job = submit("private", training={"epochs": 10_000})
+    job = submit("private", **held_after(5))
     container = {
         "name": "c",
         "image": workloads_image,

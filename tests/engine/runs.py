@@ -64,15 +64,17 @@ def model_bytes(workspace, run="run"):
     return (workspace / run / "model/model.safetensors").read_bytes()
 
 
-def _processes():
+def forkserver():
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "peft", "torch.distributed.fsdp"])
+    context.set_forkserver_preload(
+        [__name__, "peft", "torch.distributed.fsdp", "transformers.models.bert.modeling_bert"]
+    )
     return context
 
 
 def train_until_killed(config, step):
     """In a process that gets SIGKILL as soon as that step is saved."""
-    process = _processes().Process(target=_train_until_killed, args=(config, step))
+    process = forkserver().Process(target=_train_until_killed, args=(config, step))
     process.start()
     process.join()
     assert process.exitcode == -signal.SIGKILL
@@ -88,7 +90,7 @@ def _train_until_killed(config, step):
 
 def on_ranks(size, scratch, work, *arguments):
     """Returns what `work(group, *arguments)` gives on each rank."""
-    context = _processes()
+    context = forkserver()
     store = Path(scratch) / f"store-{len(list(Path(scratch).glob('store-*')))}-{size}-{work.__name__}"
     with context.Pool(size, maxtasksperchild=1) as pool:
         return pool.starmap(

@@ -201,7 +201,7 @@ def fail_writes(monkeypatch, numbers, code):
 
 def test_storage_that_fails_for_a_while_costs_nothing(workspace, unbroken, monkeypatch):
     config = config_for(workspace, **OFTEN)
-    monkeypatch.setattr(checkpointer, "RETRY_SECONDS", (0.01,) * 6)
+    monkeypatch.setattr(checkpointer, "RETRY_PAUSES", (0.01, 0.01))
     fail_writes(monkeypatch, range(4, 9), errno.EIO)
     train(config)
     assert model_bytes(workspace) == unbroken
@@ -215,7 +215,7 @@ def test_storage_that_keeps_failing_leaves_the_last_checkpoint_whole(
 ):
     config = config_for(workspace, checkpoint={"everySteps": 2, "keep": 1})
     with monkeypatch.context() as patch:
-        patch.setattr(checkpointer, "RETRY_SECONDS", (0.01,))
+        patch.setattr(checkpointer, "RETRY_PAUSES", (0.01, 0.01))
         fail_writes(patch, range(7, 99), code)
         with pytest.raises(JobError) as failure:
             train(config)

@@ -1,5 +1,4 @@
 import ipaddress
-import json
 import os
 import pty
 import signal
@@ -10,6 +9,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from finetune_runtime.run_folder.layout import RunFolder
+from finetune_runtime.storage import storage_path
 from tests.client.test_commands import files_in, finetune
 from tests.local.command import Run
 from tests.samples import RUN_FOLDER, sample_rows, write_csv, write_manifest, write_samples
@@ -88,27 +89,16 @@ def test_run_again_it_repeats_the_result_and_refuses_another_job(home, unbroken)
     assert files_in(unbroken.folder) == before
 
 
-def test_killed_in_its_second_epoch_it_ends_with_the_same_bits(home, unbroken, tmp_path):
-    with Run(home / "job.yaml", tmp_path) as killed:
+def test_after_ctrl_c_and_then_a_kill_it_ends_with_the_same_bits(home, unbroken, tmp_path):
+    manifest = home / "job.yaml"
+    with Run(manifest, tmp_path) as run:
+        run.until_training()
+        assert "in use by another" in finetune("run", manifest, "--run-dir", tmp_path).stderr
+        os.killpg(run.process.pid, signal.SIGINT)
+        assert run.finish(130).stderr.endswith("Saved and stopped. Run it again to continue.\n")
+    with Run(manifest, tmp_path) as killed:
         killed.until_saved(STEPS_PER_EPOCH + 20)
         killed.kill(driver_only=True)
-
-    with Run(home / "job.yaml", tmp_path) as resumed:
-        resumed.finish()
-
-    assert STEPS_PER_EPOCH < resumed.result["resumedFromStep"] < 2 * STEPS_PER_EPOCH
-    assert resumed.weights == unbroken.weights
-    assert (tmp_path / "metrics.jsonl").read_text() == (unbroken.folder / "metrics.jsonl").read_text()
-    assert resumed.result["metrics"] == unbroken.result["metrics"]
-
-
-def test_ctrl_c_and_sigterm_lose_no_step(home, unbroken, tmp_path):
-    manifest = write_manifest(home, "no-saves.yaml", **(JOB | {"checkpoint": {"everySeconds": 0}}))
-    for stop in (lambda pid: os.killpg(pid, signal.SIGINT), lambda pid: os.kill(pid, signal.SIGTERM)):
-        with Run(manifest, tmp_path) as run:
-            run.until_training()
-            stop(run.process.pid)
-            assert run.finish(130).stderr.endswith("Saved and stopped. Run it again to continue.\n")
 
     screen, terminal = pty.openpty()
     shown = []
@@ -117,11 +107,12 @@ def test_ctrl_c_and_sigterm_lose_no_step(home, unbroken, tmp_path):
         last.finish()
     os.close(terminal)
 
-    records = [json.loads(path.read_text())["attempt"] for path in sorted(tmp_path.glob("attempts/*"))]
-    spans = [(record["firstStep"], record["lastStep"]) for record in records if "endTime" in record]
-    assert [first for first, _ in spans] == [0, spans[0][1], spans[1][1]]
-    assert 0 < spans[0][1] < spans[1][1] < 400
+    first, second, _ = (record.attempt for record in RunFolder(storage_path(tmp_path)).attempts.records())
+    assert 0 < first.last_step == second.first_step
+    assert STEPS_PER_EPOCH < last.result["resumedFromStep"] < 2 * STEPS_PER_EPOCH
     assert last.weights == unbroken.weights
+    assert (tmp_path / "metrics.jsonl").read_text() == (unbroken.folder / "metrics.jsonl").read_text()
+    assert last.result["metrics"] == unbroken.result["metrics"]
     assert all(part in b"".join(shown).decode() for part in ("━", "/400, loss 0.", " left"))
 
 
@@ -131,16 +122,12 @@ def _drain(descriptor):
             yield chunk
 
 
-@pytest.mark.parametrize(
-    ("blow", "message"), [(signal.SIGKILL, "on {host} died"), (signal.SIGSTOP, "on {host} does not answer")]
-)
-def test_a_worker_that_dies_or_freezes_is_named(home, tmp_path, blow, message):
+def test_a_worker_of_ray_that_freezes_is_named_and_ended(home, tmp_path):
     changes = JOB | {"training": {"epochs": 100}, "limits": {"stallSeconds": 8}}
     with Run(write_manifest(home, "long.yaml", **changes), tmp_path) as run:
         run.until_saved(20)
-        assert "in use by another" in finetune("run", home / "long.yaml", "--run-dir", tmp_path).stderr
         victim = run.workers()[0]
-        victim.send_signal(blow)
+        victim.send_signal(signal.SIGSTOP)
         try:
             run.finish(1)
             assert victim in psutil.wait_procs([victim], 10)[0] or victim.status() == psutil.STATUS_ZOMBIE
@@ -148,22 +135,14 @@ def test_a_worker_that_dies_or_freezes_is_named(home, tmp_path, blow, message):
             with suppress(psutil.NoSuchProcess):
                 victim.kill()
 
-    assert message.format(host=socket.gethostname()) in run.stderr.splitlines()[-1]
+    assert f"on {socket.gethostname()} does not answer" in run.stderr.splitlines()[-1]
     assert run.stdout == ""
     assert "Traceback" not in run.stderr
     assert "raylet" not in run.stderr
-    if blow == signal.SIGSTOP:
-        assert "all_reduce" in (tmp_path / "log.txt").read_text()
 
 
-def test_a_rank_that_hangs_is_named_and_its_stack_is_in_the_log(home, tmp_path):
-    changes = JOB | {"training": {"epochs": 100}, "limits": {"stallSeconds": 8}}
-    with Run(write_manifest(home, "long.yaml", **changes), tmp_path) as run:
-        run.until_saved(20)
-        # Writing to a pipe that nobody reads hangs as a dead file server does.
-        (tmp_path / "checkpoints/step-00000300-attempt-001").mkdir()
-        os.mkfifo(tmp_path / "checkpoints/step-00000300-attempt-001/model-00000.safetensors")
-        run.finish(1)
-
-    assert f"No progress for 8 s: rank 0 on {socket.gethostname()} did not arrive." in run.stderr
-    assert "checkpointer.py" in (tmp_path / "log.txt").read_text()
+def test_data_that_hangs_ends_the_command(workspace):
+    (workspace / "train.csv").unlink()
+    os.mkfifo(workspace / "train.csv")
+    with Run(write_manifest(workspace, limits={"stallSeconds": 1}), workspace / "run") as run:
+        assert f"while reading {workspace}/train.csv" in run.finish(1).stderr

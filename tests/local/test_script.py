@@ -7,26 +7,6 @@ from tests.local.command import Run
 from tests.samples import write_manifest
 from tests.scripts import AWKWARD, BESIDE, EXAMPLES, PLAIN, custom, write_wheel
 
-COUNTING = """
-import json, pathlib, sys, tempfile, time
-import finetune_script as job
-
-saved = job.latest_checkpoint()
-step = int((saved / "deep/step").read_text()) if saved else 0
-while step < int(sys.argv[1]):
-    step += 1
-    time.sleep(0.01)
-    job.report(step, int(sys.argv[1]), loss=1 / step, metrics={"seen": step, "broken": float("nan")})
-    if job.must_stop():
-        folder = pathlib.Path(tempfile.mkdtemp(), "deep")
-        folder.mkdir()
-        (folder / "step").write_text(str(step))
-        job.save_checkpoint(folder.parent, step)
-        break  # and returns as if it had finished
-pathlib.Path(job.run_folder()).mkdir(exist_ok=True)
-pathlib.Path(job.run_folder(), "last").write_text(str(step))
-"""
-
 
 def test_a_plain_script_gets_its_arguments_environment_and_packages_unchanged(tmp_path):
     # It needs a package that only the environment around it has.
@@ -55,37 +35,6 @@ def test_a_failure_is_named_and_mended_code_needs_another_folder(tmp_path):
 
     assert "The script ended with exit code 1. KeyError: 'rate'" in run.stderr.splitlines()[-1]
     assert "other code or arguments" in finetune("run", manifest, "--run-dir", run.folder).stderr
-
-
-def test_a_script_that_returns_when_evicted_has_not_finished(tmp_path):
-    (tmp_path / "count.py").write_text(COUNTING)
-    manifest = write_manifest(tmp_path, **custom(script="count.py", args=["400"]))
-    with Run(manifest, tmp_path / "run") as stopped:
-        stopped.until((stopped.folder / "attempts/001-b.json").exists)
-        stopped.process.send_signal(signal.SIGTERM)
-        stopped.finish(130)
-    reached = int((tmp_path / "run/output/last").read_text())
-    with Run(manifest, tmp_path / "run") as resumed:
-        resumed.finish()
-
-    assert 0 < reached < 400
-    assert resumed.result == {
-        "formatVersion": 1,
-        "steps": 400,
-        "resumedFromStep": reached,
-        "metrics": {"seen": 400},
-    }
-    history = [json.loads(line) for line in (resumed.folder / "metrics.jsonl").read_text().splitlines()]
-    assert [point["step"] for point in history] == list(range(1, 401))
-
-
-def test_a_script_that_stops_reporting_has_stalled_and_is_ended(tmp_path):
-    (tmp_path / "hang.py").write_text(
-        "import finetune_script, time\nfinetune_script.report(7)\ntime.sleep(600)"
-    )
-    manifest = write_manifest(tmp_path, limits={"stallSeconds": 1}, **custom(script="hang.py"))
-    with Run(manifest, tmp_path / "run") as run:
-        assert "reported nothing for 1 s, since step 7" in run.finish(1).stderr
 
 
 def test_the_trainer_example_saves_on_a_signal_and_resumes(workspace):

@@ -183,6 +183,14 @@ CASES = {
         "Failed OutOfMemory",
         ["Delete rayjobs"],
     ),
+    "the user's own sidecar out of memory": (
+        running(
+            pods=[pod(containerStatuses=[{"name": "own", "state": {"terminated": {"reason": "OOMKilled"}}}])],
+            report=report(),
+        ),
+        "Running Training",
+        [],
+    ),
     "out of memory while a path is tried": (
         running(
             pods=[pod(state={"terminated": {"reason": "OOMKilled"}})], report=report(reason="Optimizing")

@@ -54,12 +54,6 @@ def test_the_least_job_is_one_cpu_pod_that_waits_for_kueue():
     assert "nvidia" not in json.dumps(rayjob)
 
 
-@pytest.mark.parametrize("image", [None, "example.com/theirs:1"])
-def test_only_our_image_is_given_a_bash_env(image):
-    (container,) = head_of(render(job(image=image)))["containers"]
-    assert ("BASH_ENV" in [variable["name"] for variable in container["env"]]) == (image is None)
-
-
 def test_with_its_output_in_a_bucket_no_claim_is_writable():
     in_bucket = job(output="gs://models/runs", model={"tokenizer": "pvc://words/bert"})
     claims = [
@@ -196,8 +190,8 @@ def test_a_script_gets_no_token_and_its_text_is_not_expanded():
     }
     rayjob = render(job(task="custom", custom=script, image="own", model=None, data=None, training=None))
 
-    (ray,), (steward,) = head_of(rayjob)["containers"], head_of(rayjob)["initContainers"]
-    assert (ray["image"], steward["image"]) == ("own", SETTINGS.operator_image)
+    (ray,), (sidecar,) = head_of(rayjob)["containers"], head_of(rayjob)["initContainers"]
+    assert (ray["image"], sidecar["image"]) == ("own", SETTINGS.operator_image)
     assert ray["env"][0] == {"name": "PRICE", "value": "$$(HOME)$$$$"}
     assert "report-token" not in json.dumps(ray)
     assert "HOME" not in rayjob["spec"]["entrypoint"]

@@ -68,7 +68,7 @@ def measure(config):
             bool,
         )
         trainer._ladder.climb(trainer._sampler, 0)
-        trainer._started_at = trainer._saved_at = 0
+        trainer._saved_at = 0
         trainer._take_step()  # which finds the micro-batch that fits
         card.take_counts()
         trainer._reported_at = -1  # so that this step reports its progress

@@ -11,7 +11,6 @@ from finetune_runtime.driver.retry_policy import recorded_report
 from finetune_runtime.entrypoints.pod import wait_for_previous_attempt
 from finetune_runtime.run_folder.layout import RunFolder
 from finetune_runtime.storage import storage_path
-from finetune_runtime.utils.stop_signal import StopSignal
 
 
 @pytest.fixture
@@ -93,9 +92,9 @@ def test_a_torn_record_does_not_lose_the_attempt(folder, torn):
 def test_a_successor_waits_for_a_save_but_not_for_ever(folder, tmp_path):
     evicted = AttemptRecorder(folder.attempts, lambda _: None)
     evicted.stopping()
-    wait_for_previous_attempt(folder, 1, StopSignal(tmp_path))
+    wait_for_previous_attempt(folder, 1)
     assert folder.attempts.records()[-1].attempt.end_time is None
 
     threading.Timer(0.3, evicted.end, (Reason.STOPPED, "Saved.", None)).start()
-    wait_for_previous_attempt(folder, 3600, StopSignal(tmp_path))
+    wait_for_previous_attempt(folder, 3600)
     assert folder.attempts.records()[-1].attempt.message == "Saved."

@@ -83,7 +83,6 @@ def test_from_and_to_a_bucket_a_stopped_job_ends_as_a_local_one(workspace, bucke
         config_for(workspace, f"{bucket}/second", attempt=2, **changes)
 
 
-@pytest.mark.lengthy
 def test_the_command_stops_and_continues_in_a_bucket(workspace, bucket):
     (bucket / "rows/part-1.csv.gz").write(gzip.compress((workspace / "train.csv").read_bytes()))
     changes = {

@@ -2,10 +2,12 @@
 
 import json
 import signal
+import struct
 from contextlib import suppress
 
 import pytest
 import requests
+from wandb.proto.wandb_internal_pb2 import Record
 
 from finetune_api.spec import Wandb
 from finetune_runtime.reporting.trackers.base import RunInfo
@@ -97,7 +99,20 @@ def test_wandb_gets_the_points_under_the_runs_own_id(tmp_path, monkeypatch):
     tracker.record(points[:1], "running")
     tracker.record(points, "finished")
 
-    (recorder,) = tmp_path.glob("wandb/offline-run-*-a1b2/run-a1b2.wandb")
-    assert all(
-        part in recorder.read_bytes() for part in (b"train/loss", b"0.625", b"validation/accuracy", b"0.125")
-    )
+    (log,) = tmp_path.glob("wandb/offline-run-*-a1b2/run-a1b2.wandb")
+    assert [
+        {name: row[name] for name in row if "/" in name or name == "_step"} for row in history_in(log)
+    ] == [
+        {"_step": 1, "train/loss": 0.625, "validation/accuracy": 0.375},
+        {"_step": 2, "train/loss": 0.125},
+    ]
+
+
+def history_in(log):
+    """After its header, each record of a short log has a checksum, a length and a type before it."""
+    content = log.read_bytes()[7:]
+    while content:
+        (length,) = struct.unpack("<4xHx", content[:7])
+        record, content = Record.FromString(content[7 : 7 + length]), content[7 + length :]
+        if items := record.history.item:
+            yield {item.key or "/".join(item.nested_key): json.loads(item.value_json) for item in items}

@@ -1,0 +1,115 @@
+"""Storage that stops answering, wherever the driver meets it. A pipe with no other end hangs the same way."""
+
+import os
+import time
+from contextlib import suppress
+from types import SimpleNamespace
+
+import pytest
+
+from finetune_api.job import parse_job
+from finetune_api.reasons import JobError
+from finetune_runtime.data.readers import csv
+from finetune_runtime.driver import supervision
+from finetune_runtime.driver.attempt import RunContext
+from finetune_runtime.entrypoints import pod
+from finetune_runtime.prepare import ingest
+from finetune_runtime.run_folder.layout import RunFolder
+from finetune_runtime.storage import storage_path
+from finetune_runtime.utils.stop_signal import StopSignal
+from tests.driver.attempts import Attempt, attempt_at
+from tests.samples import manifest
+from tests.scripts import custom
+
+LIMITS = {"stallSeconds": 2}
+
+
+@pytest.fixture(autouse=True)
+def impatient(monkeypatch):
+    monkeypatch.setattr(supervision, "LEAST_STALL_SECONDS", 0)
+
+
+@pytest.fixture
+def hanging():
+    """Afterwards it lets the threads go, or Python would wait for them."""
+    pipes = []
+
+    def make(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        os.mkfifo(path)
+        pipes.append(path)
+        return path
+
+    yield make
+    for path in pipes:
+        descriptor = os.open(path, os.O_RDWR | os.O_NONBLOCK)
+        path.unlink()
+        time.sleep(0.2)
+        with suppress(BlockingIOError):
+            os.read(descriptor, 2**20)
+        os.close(descriptor)
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"sweep": {"grid": {"training.seed": [1, 2]}}}], ids=["single", "sweep"]
+)
+def test_data_that_cannot_be_read_ends_the_attempt_and_is_named(workspace, hanging, changes):
+    file = hanging(workspace / "dev.csv")
+    end = attempt_at(workspace, limits=LIMITS, data={"validation": None, "train": "dev.csv"}, **changes)
+
+    assert (end.reason, end.message) == (
+        "Stalled",
+        f"No progress for 2 s while reading {file}. Check the storage.",
+    )
+    assert "in checksum" in (workspace / "run/log.txt").read_text()
+
+
+def test_so_does_a_scripts_checkpoint(workspace, hanging):
+    hanging(workspace / "run/checkpoints/step-00000001-attempt-001/manifest.json")
+    assert attempt_at(workspace, limits=LIMITS, **custom(script="train.py")).reason == "Stalled"
+
+
+def test_so_does_a_save_that_a_script_waits_for_though_it_has_never_reported(workspace, hanging):
+    (workspace / "train.py").write_text("import finetune_script\nfinetune_script.save_model('model')")
+    file = hanging(workspace / "run/model/config.json")
+    end = attempt_at(workspace, limits=LIMITS, **custom(script="train.py"))
+    assert (end.reason, f"writing {file}" in end.message) == ("Stalled", True)
+
+
+def test_an_eviction_waits_for_none_of_these(workspace, hanging):
+    hanging(workspace / "train.csv")
+    with Attempt(workspace) as attempt:
+        attempt.until(lambda report: report.attempts)
+        assert attempt.stop().message == "Stopped with nothing to save."
+
+
+def test_reading_that_is_slow_but_moves_is_no_stall(workspace, monkeypatch):
+    read = csv.read
+    monkeypatch.setattr(ingest, "BATCH_ROWS", 5)
+    monkeypatch.setattr(csv, "read", lambda *given: (time.sleep(0.07) or row for row in read(*given)))
+    assert attempt_at(workspace, limits={"stallSeconds": 5}, training={"maxSteps": 1}).reason == "Completed"
+
+
+def test_where_not_even_the_end_can_be_written_the_attempt_still_returns(workspace, hanging):
+    (workspace / "train.py").write_text("pass")
+    hanging(workspace / "run/report.html")
+    with pytest.raises(JobError, match="No progress for 2 s"):
+        attempt_at(workspace, limits=LIMITS, **custom(script="train.py"))
+
+
+def test_a_pod_whose_run_folder_hangs_from_the_start_fails_the_job_and_frees_its_gpus(
+    tmp_path, hanging, monkeypatch
+):
+    hanging(tmp_path / "run/attempts/001-a.json")
+    run = RunContext(
+        "sample", RunFolder(storage_path(tmp_path / "run")), StopSignal(tmp_path), stall_seconds=1
+    )
+    context = SimpleNamespace(run=run, spec=parse_job(manifest()).spec, require_own_folder=lambda: None)
+    sent = []
+    monkeypatch.setattr(
+        pod, "ProgressReporter", lambda _: SimpleNamespace(send=lambda report, _: sent.append(report))
+    )
+
+    assert pod.run_in_pod(context, make_runner=None) == 0
+    assert sent[0].outcome.reason == "OutputNotWritable"
