@@ -389,8 +389,8 @@ spec:
                     - spearman
                     - f1_micro
                     type: string
-                    description: 'The validation metric that picks the exported model: by default the task''s first
-                      in the manual. The lower loss breaks a tie.'
+                    description: 'The validation metric that picks the exported model: by default the one that docs/tasks.md
+                      lists first for the task. The lower loss breaks a tie.'
                   earlyStoppingPatience:
                     maximum: 100000000
                     minimum: 1
@@ -1170,14 +1170,15 @@ spec:
                     type: integer
                     description: The job saves and fails once it has held quota for this long, over all attempts.
                   startSeconds:
-                    description: The longest that pods may take to start once admitted, and workers to load or export
-                      the model.
+                    description: The longest that pods may take to start once admitted, and that workers may show
+                      no progress while they load or export the model.
                     maximum: 100000000
                     minimum: 1
                     type: integer
                     default: 1800
                   stallSeconds:
-                    description: An attempt that makes no progress for this long is ended and retried.
+                    description: An attempt that makes no progress for this long is ended and retried. Preparing
+                      the data, and any other use of storage by the driver, gets at least 30 seconds.
                     maximum: 100000000
                     minimum: 1
                     type: integer

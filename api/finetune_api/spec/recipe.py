@@ -126,8 +126,8 @@ class Training(Section):
     validate_every_steps: Count | None = None
     """Steps between validations. By default one epoch. The last step is always validated."""
     best_by: Metric | None = None
-    """The validation metric that picks the exported model: by default the task's first in the
-    manual. The lower loss breaks a tie."""
+    """The validation metric that picks the exported model: by default the one that docs/tasks.md
+    lists first for the task. The lower loss breaks a tie."""
     early_stopping_patience: Count | None = None
     """Ends training once this many validations in a row have found no better model."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0

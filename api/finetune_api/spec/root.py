@@ -37,9 +37,11 @@ class Limits(Section):
     running_seconds: Count | None = None
     """The job saves and fails once it has held quota for this long, over all attempts."""
     start_seconds: Count = 1800
-    """The longest that pods may take to start once admitted, and workers to load or export the model."""
+    """The longest that pods may take to start once admitted, and that workers may show no progress
+    while they load or export the model."""
     stall_seconds: Count = 600
-    """An attempt that makes no progress for this long is ended and retried."""
+    """An attempt that makes no progress for this long is ended and retried. Preparing the data, and any
+    other use of storage by the driver, gets at least 30 seconds."""
 
 
 class Publish(Section):
