@@ -1343,34 +1343,32 @@ spec:
             - rule: self.task != 'text-classification' || ((!has(self.training.bestBy) || self.training.bestBy in
                 ['loss', 'accuracy', 'f1', 'matthews_correlation']) && (!has(self.sweep) || !has(self.sweep.metric)
                 || self.sweep.metric in ['loss', 'accuracy', 'f1', 'matthews_correlation']))
-              message: for text-classification, training.bestBy and sweep.metric must be one of loss, accuracy,
-                f1, matthews_correlation
+              message: training.bestBy and sweep.metric must be one of loss, accuracy, f1, matthews_correlation
+                for text-classification
             - rule: self.task != 'image-classification' || ((!has(self.training.bestBy) || self.training.bestBy
                 in ['loss', 'accuracy', 'f1', 'matthews_correlation']) && (!has(self.sweep) || !has(self.sweep.metric)
                 || self.sweep.metric in ['loss', 'accuracy', 'f1', 'matthews_correlation']))
-              message: for image-classification, training.bestBy and sweep.metric must be one of loss, accuracy,
-                f1, matthews_correlation
+              message: training.bestBy and sweep.metric must be one of loss, accuracy, f1, matthews_correlation
+                for image-classification
             - rule: self.task != 'causal-lm' || ((!has(self.training.bestBy) || self.training.bestBy in ['loss',
                 'perplexity']) && (!has(self.sweep) || !has(self.sweep.metric) || self.sweep.metric in ['loss',
                 'perplexity']))
-              message: for causal-lm, training.bestBy and sweep.metric must be one of loss, perplexity
+              message: training.bestBy and sweep.metric must be one of loss, perplexity for causal-lm
             - rule: self.task != 'masked-lm' || ((!has(self.training.bestBy) || self.training.bestBy in ['loss',
                 'perplexity']) && (!has(self.sweep) || !has(self.sweep.metric) || self.sweep.metric in ['loss',
                 'perplexity']))
-              message: for masked-lm, training.bestBy and sweep.metric must be one of loss, perplexity
+              message: training.bestBy and sweep.metric must be one of loss, perplexity for masked-lm
             - rule: self.task != 'sft' || ((!has(self.training.bestBy) || self.training.bestBy in ['loss', 'perplexity'])
                 && (!has(self.sweep) || !has(self.sweep.metric) || self.sweep.metric in ['loss', 'perplexity']))
-              message: for sft, training.bestBy and sweep.metric must be one of loss, perplexity
+              message: training.bestBy and sweep.metric must be one of loss, perplexity for sft
             - rule: self.task != 'text-regression' || ((!has(self.training.bestBy) || self.training.bestBy in ['loss',
                 'rmse', 'mae', 'pearson', 'spearman']) && (!has(self.sweep) || !has(self.sweep.metric) || self.sweep.metric
                 in ['loss', 'rmse', 'mae', 'pearson', 'spearman']))
-              message: for text-regression, training.bestBy and sweep.metric must be one of loss, rmse, mae, pearson,
-                spearman
+              message: training.bestBy and sweep.metric must be one of loss, rmse, mae, pearson, spearman for text-regression
             - rule: self.task != 'multi-label-classification' || ((!has(self.training.bestBy) || self.training.bestBy
                 in ['loss', 'f1', 'f1_micro']) && (!has(self.sweep) || !has(self.sweep.metric) || self.sweep.metric
                 in ['loss', 'f1', 'f1_micro']))
-              message: for multi-label-classification, training.bestBy and sweep.metric must be one of loss, f1,
-                f1_micro
+              message: training.bestBy and sweep.metric must be one of loss, f1, f1_micro for multi-label-classification
             - rule: '!(has(self.model) && self.model.fromScratch) || self.task in [''causal-lm'', ''masked-lm'']'
               message: model.fromScratch is only for causal-lm, masked-lm
             - rule: '!(has(self.model) && has(self.model.tokenizer)) || self.task in [''text-classification'', ''causal-lm'',

@@ -206,7 +206,7 @@ class Client:
         return _typed(retry(replace, backoff(0.05, 2, 60), lambda error: isinstance(error, Conflict)))
 
     def _changes(self, known: FineTuneJob, seconds: int) -> Iterator[FineTuneJob]:
-        """Each watch begins with a fresh look, which makes up for whatever a dropped one missed."""
+        """Each watch begins by getting the job, which makes up for whatever a dropped one missed."""
         current = self.get(known)
         version = current.metadata.resource_version or ""
         if version != known.metadata.resource_version:

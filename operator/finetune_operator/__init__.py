@@ -1,1 +1,1 @@
-"""The operator: `render` builds objects, `decide` judges what is observed, `runtime` does the I/O."""
+"""The operator: `render` builds objects, `decide` chooses what to do, `controller` does the I/O."""

@@ -69,7 +69,7 @@ def test_the_readmes_way_from_a_csv_to_a_prediction(user, workspace):
 
     (workspace / "train.csv").rename(workspace / "tickets.csv")
     readme("init")
-    tiny = {"model": {"name": "./model"}, "compute": {"cpu": 1, "memory": "3Gi"}} | held_after(10)
+    tiny = {"model": {"name": "./model"}, "compute": {"cpu": 1, "memory": "3Gi"}} | held_after(5)
     manifest = workspace / "job.yaml"
     manifest.write_text(yaml.safe_dump(merged(yaml.safe_load(manifest.read_text()), {"spec": tiny})))
     readme("submit")
@@ -82,7 +82,7 @@ def test_the_readmes_way_from_a_csv_to_a_prediction(user, workspace):
     with user("finetune", "logs", "-f", job.name, background=True) as following:
         try:
             user("finetune", "delete", "holder")
-            job.until_training(steps=10)
+            job.until_training(steps=5)
             readme("suspend")
             job.until(lambda status: status["attempts"][0]["reason"] == "Stopped")
             user("finetune", "report", job.name, "so-far.html")

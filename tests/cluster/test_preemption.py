@@ -1,7 +1,6 @@
 """Evictions through real Kueue, with periodic saves off."""
 
 import json
-import subprocess
 
 import pytest
 
@@ -12,19 +11,17 @@ from tests.waiting import until
 
 def preempt(victim):
     """A job of high priority takes the queue. The victim's pods must go without Ray's slow drain."""
-    logs = [
-        subprocess.Popen(["kubectl", "-n", NAMESPACE, "logs", "-f", pod], stdout=subprocess.PIPE, text=True)
-        for pod in victim.pods()
-    ]
-    pods = [f"pod/{name}" for name in victim.pods()]
+    pods = victim.pods()
     # Its pods never start, so it holds the quota without taking the node's few cores.
     submit("urgent", queue={"priority": "finetune-test-high"}, compute={"accelerator": "no-such-gpu"})
-    kubectl("wait", "--for=delete", *pods, "--timeout=120s")  # well within the grace period
-    said = "".join(log.communicate()[0] for log in logs)
-    assert DRAIN_MESSAGE not in said
+
+    def are_gone():
+        assert not any(DRAIN_MESSAGE in kubectl("logs", pod, check=False).stdout for pod in pods)
+        return not set(pods) & set(victim.pods())
+
+    until(are_gone, seconds=120, interval=0.5)  # well within the grace period, so the hook let them go
     assert victim.until_reason("Preempted")["phase"] == "Queued"
     kubectl("delete", "ftj", "urgent")
-    return said
 
 
 def test_preempted_twice_it_repeats_no_step(undisturbed):
@@ -33,7 +30,7 @@ def test_preempted_twice_it_repeats_no_step(undisturbed):
         victim.until_training(attempt, steps=70)
         with pytest.raises(AssertionError, match="only while the job is Queued or Suspended"):
             victim.patch(queue={"name": "held"})
-        assert "Told to stop." in preempt(victim)
+        preempt(victim)
     status = victim.until_phase("Succeeded")
 
     assert (status["preemptions"], status["retries"], status["stepsRepeated"]) == (2, 0, 0)

@@ -92,7 +92,7 @@ def _column_rule(column: Column) -> Rule:
 def _metric_rule(task: TaskInfo) -> Rule:
     known = list(task.directions)
     return Rule(
-        f"for {task.name}, training.bestBy and sweep.metric must be one of {', '.join(known)}",
+        f"training.bestBy and sweep.metric must be one of {', '.join(known)} for {task.name}",
         f"self.task != '{task.name}' || ((!has(self.training.bestBy) || self.training.bestBy in {known})"
         f" && (!has(self.sweep) || !has(self.sweep.metric) || self.sweep.metric in {known}))",
         lambda self: (

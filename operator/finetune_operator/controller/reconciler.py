@@ -45,7 +45,7 @@ class Reconciler:
 
     async def run(self) -> None:
         """Until it is cancelled. The cache must be filled."""
-        await self._positions.refresh()  # or the first look would erase each job's
+        await self._positions.refresh()  # or the first reconcile would erase each job's
         self.queue, self._acting = WorkQueue(), True
         self.metrics.set_acting(True)
         for job in self.cache.all(JOBS):
@@ -73,14 +73,14 @@ class Reconciler:
         if report.outcome:
             self._release_report(job_uid)
             return
-        if report.attempts and report.attempts[-1].end_time:  # the look that follows the pods' end needs it
+        if report.attempts and report.attempts[-1].end_time:  # the reconcile after the pods' end needs it
             self._observer.reports[job_uid] = report
         if not is_planned:
             delay = self._next_report_at.get(job_uid, 0) - time.monotonic()
             asyncio.get_running_loop().call_later(delay, self._release_report, job_uid)
 
     def _release_report(self, job_uid: str) -> None:
-        """Until now it was held back, or any other look at the job would have written it."""
+        """Until now it was held back, or any other reconcile of the job would have written it."""
         if report := self._held_reports.pop(job_uid, None):
             self._observer.reports[job_uid] = report
             self._next_report_at[job_uid] = time.monotonic() + self._settings.report_seconds

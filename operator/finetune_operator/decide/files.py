@@ -15,7 +15,7 @@ _START_PATIENCE_SECONDS = 600
 
 
 def decide_files_pod(observed: Observed, status: Status) -> tuple[tuple[Action, ...], float | None]:
-    """What to do, and when to look again."""
+    """What to do, and when to reconcile again."""
     job, pod = observed.job, observed.files_pod
     # On another node, the pod would keep a single worker's claim from it.
     in_the_way = (

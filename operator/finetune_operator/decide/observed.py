@@ -83,7 +83,7 @@ class PhaseResult:
     message: str
     actions: tuple[Action, ...] = ()
     recheck_seconds: float | None = None
-    """Set when time alone, or something that is not watched, may change the verdict."""
+    """Set when time alone, or something that is not watched, may change the result."""
     throttled: bool = False
     """Whether it would start an inspector, if there were not too many."""
 

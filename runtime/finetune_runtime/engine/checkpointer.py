@@ -37,7 +37,7 @@ class AsyncCheckpointer:
     """Training pauses only for a copy of the tensors, and for the previous save if that is not done.
 
     Files hold whole tensors, so that any number of workers can load them. Of a sharded model each rank
-    gathers and writes some, and leaves a receipt for the leader to seal the checkpoint with.
+    gathers and writes some, and lists them for rank 0, which commits the checkpoint.
 
     Its thread computes with NumPy alone. torch would give it a team of OpenMP threads, and with more of those
     than cores, training's own sleep between all operations.

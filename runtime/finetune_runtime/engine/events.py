@@ -53,7 +53,7 @@ class MetricsLogged(ApiModel):
 
 
 class ValidationFinished(ApiModel):
-    """The leader waits for the driver's answer."""
+    """Rank 0 waits for the driver's answer."""
 
     kind: Literal["validated"] = "validated"
     validation: Validation

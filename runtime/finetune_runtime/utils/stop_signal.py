@@ -11,7 +11,7 @@ from finetune_api.protocol import BUSY_FILE, STOP_FILE
 
 @dataclass(frozen=True)
 class StopSignal:
-    """The other side of the pods' preStop hook. A local run gives notice from its signal handlers."""
+    """The other side of the pods' preStop hook. A local run sets it from its signal handlers."""
 
     folder: Path
 

@@ -42,8 +42,8 @@ class ChildProcess:
 def main() -> None:
     tune_process()
     load_engine()
-    if order := sys.stdin.buffer.read():  # from the parent alone
-        pickle.loads(order)(0)
+    if pickled := sys.stdin.buffer.read():  # from the parent alone
+        pickle.loads(pickled)(0)
     os._exit(0)  # unloading torch takes a second
 
 

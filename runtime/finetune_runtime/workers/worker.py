@@ -97,10 +97,10 @@ class _Worker:
         self._done = True
         if end:
             self._channel.send(end)
-        shutdown.join()  # keeps this pod until the leader has saved and the driver has recorded it
+        shutdown.join()  # keeps this pod until rank 0 has saved and the driver has recorded it
 
     def _train(self, config: TrainConfig, hardware: Hardware) -> TrainResult | AttemptEnded | None:
-        """Only the leader knows when the last save is whole, so only it tells how training ended."""
+        """Only rank 0 knows when the last save is complete, so only it tells how training ended."""
         load_engine()
         import torch
 

@@ -97,7 +97,7 @@ class Ladder:
                     break
                 continue
             check = self._record.rungs.get(rung)
-            # A verdict is kept, so that a resumed job takes the same path. Only its code must be made again.
+            # A check is kept, so that a resumed job takes the same path. Only its code must be made again.
             if check is None or (check.outcome == "passed" and rung != UNPADDED):
                 self._write(self._record.replace(trying=rung))
                 if self._group.is_main:

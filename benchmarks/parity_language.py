@@ -1,6 +1,6 @@
 """Trains a language model by `finetune run` and by transformers or TRL, and compares the validation losses.
 
-    python benchmarks/parity.py causal-lm|masked-lm|sft TRAIN VALIDATION
+    python benchmarks/parity_language.py causal-lm|masked-lm|sft TRAIN VALIDATION
 
 The peer reads, tokenizes and masks the data by its own means, and scores both models on the same batches.
 """
