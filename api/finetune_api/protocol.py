@@ -1,4 +1,4 @@
-"""What passes between the operator and a job's pods: an assignment one way, reports the other."""
+"""What passes between the operator and a job's pods: its config one way, progress reports the other."""
 
 from datetime import datetime
 from typing import Annotated
@@ -19,7 +19,7 @@ from finetune_api.status import (
     Trials,
 )
 
-JOB_CONFIG_VARIABLE = "FINETUNE_ASSIGNMENT"
+JOB_CONFIG_VARIABLE = "FINETUNE_JOB_CONFIG"
 REPORT_TOKEN_FILE = "/var/run/finetune/token"
 
 # The preStop hook creates the stop file, then waits until no process has a lock on the busy file.

@@ -19,15 +19,15 @@ def backoff(first: float, longest: float, seconds: float = math.inf) -> Iterator
 def retry[T](
     function: Callable[[], T],
     pauses: Iterable[float],
-    may_pass: Callable[[Exception], object],
+    is_transient: Callable[[Exception], object],
     sleep: Callable[[float], object] = time.sleep,
 ) -> T:
-    """Raises the first error that may not pass, or the one after the last pause."""
+    """Raises the first error that is not transient, or the one after the last pause."""
     for pause in pauses:
         try:
             return function()
         except Exception as error:
-            if not may_pass(error):
+            if not is_transient(error):
                 raise
         sleep(pause)
     return function()

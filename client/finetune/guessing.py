@@ -7,6 +7,7 @@ from finetune.errors import InvalidJob
 from finetune_api.base import Json
 from finetune_api.tasks import TASKS, Column, TaskInfo
 from finetune_runtime.data.features import feature_of
+from finetune_runtime.data.features.base import Target
 from finetune_runtime.data.file import Preview
 
 Layout = tuple[Column, ...]
@@ -20,7 +21,13 @@ def task_for_file(suffix: str, preview: Preview) -> TaskInfo:
             return task
     candidates = [each for each in candidates if len(_required(each[1])) <= max(1, len(preview))]
     plain = [each for each in candidates if not any(column.distinctive for column in each[1])]
-    recognized = (task for task, layout in candidates if _is_recognized(layout, preview))
+    # Beside a column that is named as a label, a price or a few flags do not change the task.
+    by_name = any(
+        issubclass(feature_of(column), Target) and column.name in _by_name(layout, preview)
+        for _, layout in plain
+        for column in layout
+    )
+    recognized = (task for task, layout in candidates if _is_recognized(layout, preview, by_name))
     return next(recognized, None) or max(plain, key=lambda each: len(_required(each[1])))[0]
 
 
@@ -37,20 +44,28 @@ def _required(layout: Layout) -> list[Column]:
     return [column for column in layout if column.presence == "required"]
 
 
-def _is_recognized(layout: Layout, preview: Preview) -> bool:
+def _is_recognized(layout: Layout, preview: Preview, by_name: bool = False) -> bool:
     distinctive = {column.name for column in layout if column.distinctive}
+    if by_name and not distinctive <= _by_name(layout, preview).keys():
+        return False
     return bool(distinctive and preview) and distinctive <= _assign(layout, preview)[1]
+
+
+def _by_name(layout: Layout, preview: Preview) -> Json:
+    """An optional column is taken only if that leaves enough for the required ones."""
+    left, chosen = {str(name).lower(): name for name in preview}, Json()
+    for column in sorted(layout, key=lambda column: column.presence != "required"):
+        alias = next((each for each in (column.name.lower(), *column.aliases) if each in left), None)
+        needed = sum(each.name not in chosen for each in _required(layout))
+        if alias and (column.presence == "required" or len(left) > needed):
+            chosen[column.name] = left.pop(alias)
+    return chosen
 
 
 def _assign(layout: Layout, preview: Preview) -> tuple[Json, set[str]]:
     """The data's column for each field, and the fields for which that is beyond doubt."""
-    left, chosen, by_name = dict(preview), Json(), set()
-    for column in layout:
-        known = {str(name).lower(): name for name in left}
-        if alias := next((each for each in (column.name.lower(), *column.aliases) if each in known), None):
-            chosen[column.name] = known[alias]
-            by_name.add(column.name)
-            del left[known[alias]]
+    by_name = set(chosen := _by_name(layout, preview))
+    left = {name: values for name, values in preview.items() if name not in chosen.values()}
     unnamed = [column for column in _required(layout) if column.name not in chosen]
     for feature, group in groupby(unnamed, key=feature_of):
         columns = list(group)

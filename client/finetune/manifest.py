@@ -67,13 +67,13 @@ def load_job(path: Path, overrides: Mapping[str, Any] | None = None) -> FineTune
     raise JobError(Reason.INVALID_SPEC, f"{path}: {problem}")
 
 
-def read_override(job_config: str) -> tuple[str, Any]:
+def read_override(assignment: str) -> tuple[str, Any]:
     """A FIELD=VALUE of the command line. The value is read as it would be in a manifest."""
-    field, equals, text = job_config.partition("=")
+    field, equals, text = assignment.partition("=")
     with suppress(yaml.YAMLError, ValueError):
         if field and equals:
             return field, next(iter(_parse(text.encode())), None)
-    raise JobError(Reason.INVALID_SPEC, f"--set {job_config}: write FIELD=VALUE, such as training.epochs=5.")
+    raise JobError(Reason.INVALID_SPEC, f"--set {assignment}: write FIELD=VALUE, such as training.epochs=5.")
 
 
 def _set(manifest: Any, field: str, value: Any) -> None:

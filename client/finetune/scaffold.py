@@ -15,7 +15,7 @@ from finetune_api.reasons import JobError
 from finetune_api.tasks import TASKS
 from finetune_runtime.data import readers
 from finetune_runtime.data.features import feature_of
-from finetune_runtime.data.file import DataFile, Preview
+from finetune_runtime.data.file import DataFile, Preview, suffix_of
 
 
 def scaffold_manifest(
@@ -28,7 +28,10 @@ def scaffold_manifest(
         if train.stem == "train"
         else None
     )
-    sample = next((path for path in sorted(train.rglob("[!.]*")) if path.is_file()), train)
+    files = [path for path in sorted(train.rglob("[!.]*")) if path.is_file()] or [train]
+    sample = next(
+        (path for path in files if _is_media(path) or suffix_of(path.name) in readers.FORMATS), files[0]
+    )
     columns = _preview(sample, encoding)
     info = TASKS[task] if task else task_for_file(sample.suffix.lower(), columns)
 
@@ -74,11 +77,15 @@ def _beside(folder: Path, *stems: str, like: str | None = None) -> Path | None:
     )
 
 
-def _preview(file: Path, encoding: str | None) -> Preview:
+def _is_media(file: Path) -> bool:
     columns = (column for task in TASKS.values() for column in task.columns.values())
+    return any(file.suffix.lower() in feature_of(column).media_suffixes for column in columns)
+
+
+def _preview(file: Path, encoding: str | None) -> Preview:
     try:
         file.stat()
-        if any(file.suffix.lower() in feature_of(column).media_suffixes for column in columns):
+        if _is_media(file):
             return {}
         with needing_train_extra():
             return readers.preview(DataFile(str(file), file, encoding or "utf-8"))

@@ -46,7 +46,7 @@ class DriverClient:
         self.total_steps: int | None = None
         self._saved_at = time.monotonic()
         self._busy: IO[str] | None = None
-        self._told_to_stop = self._has_heard = False
+        self._told_to_stop = self._has_acknowledged_stop = False
         self._sending = threading.Lock()
         threading.Thread(target=self._keep_in_touch, daemon=True).start()
         atexit.register(self.flush)
@@ -55,10 +55,10 @@ class DriverClient:
         if not self._busy:  # the pod's preStop hook waits for this lock
             self._busy = (self.scratch / "busy").open("a")
             fcntl.flock(self._busy, fcntl.LOCK_SH)
-        if self._told_to_stop and not self._has_heard:
-            self.call("/heard")  # so that a script that now returns is not taken to have finished
-            self._has_heard = True
-        return self._has_heard
+        if self._told_to_stop and not self._has_acknowledged_stop:
+            self.call("/acknowledge-stop")  # so that a script that now returns is not taken to have finished
+            self._has_acknowledged_stop = True
+        return self._has_acknowledged_stop
 
     def checkpoint_due(self, step: int) -> bool:
         steps, seconds = self.job["every_steps"], self.job["every_seconds"]
@@ -79,7 +79,7 @@ class DriverClient:
                     "sender": self._name,
                     "points": points,
                     "totalSteps": self.total_steps,
-                    "listens": bool(self._busy),
+                    "handlesStop": bool(self._busy),
                     "signalled": signalled,
                 }
                 try:

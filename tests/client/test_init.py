@@ -1,6 +1,8 @@
 import gzip
 import json
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from finetune import FineTuneJob
@@ -142,6 +144,18 @@ def test_it_reads_what_check_reads(workspace):
             {"text": "comment", "label": "topic"},
         ),
         (
+            ("", "review", "sentiment", "price", "verified", "edited"),
+            lambda n, text, label: (n, text, label, n + 0.5, n % 2, n % 3 == 0),
+            "text-classification",
+            {"text": "review", "label": "sentiment"},
+        ),
+        (
+            ("hypothesis", "label"),
+            lambda n, text, label: (text, label),
+            "text-classification",
+            {"text": "hypothesis", "label": "label"},
+        ),
+        (
             ("text", "label", "is_duplicate", "is_verified"),
             lambda n, text, label: (text, label, n % 2, 1),
             "text-classification",
@@ -153,3 +167,18 @@ def test_it_tells_numbers_and_sets_of_labels_from_classes(tmp_path, header, row,
     write_csv(tmp_path / "a.csv", [row(n, *each) for n, each in enumerate(ROWS)], header)
     spec = init(tmp_path / "a.csv")
     assert (spec.task, spec.data.columns.to_json()) == (task, columns)
+
+
+def test_it_finds_embedded_images_beside_types_that_no_task_reads(tmp_path):
+    ids = pa.array([bytes([200 + n] * 16) for n in range(4)], pa.uuid())
+    table = pa.table({"id": ids, "img": [{"bytes": b"\x89PNG"}] * 4, "fine": [1, 2, 1, 2]})
+    pq.write_table(table, tmp_path / "a.parquet")
+    spec = init(tmp_path / "a.parquet", "--task", "image-classification")
+    assert spec.data.columns.to_json() == {"image": "img", "label": "fine"}
+
+
+def test_it_passes_over_a_readme_in_a_folder(tmp_path):
+    (tmp_path / "books").mkdir()
+    for name in ("README.md", "a.txt"):
+        (tmp_path / "books" / name).write_text("Some words.")
+    assert init(tmp_path / "books").task == "causal-lm"

@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import suppress
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -113,3 +114,9 @@ def test_a_pod_whose_run_folder_hangs_from_the_start_fails_the_job_and_frees_its
 
     assert pod.run_in_pod(context, make_runner=None) == 0
     assert sent[0].outcome.reason == "OutputNotWritable"
+
+
+def test_listing_many_files_by_a_pattern_is_no_stall(workspace, monkeypatch):
+    is_file = Path.is_file
+    monkeypatch.setattr(Path, "is_file", lambda path: time.sleep(0.1) or is_file(path))
+    assert len(supervision.call_supervised(storage_path(workspace / "train-images/**/*.png").files, 1)) == 33

@@ -1,4 +1,5 @@
 import json
+import time
 
 from finetune_runtime.driver.script.api import ScriptApi
 from tests.driver.attempts import Attempt, attempt_at, result_in
@@ -89,3 +90,10 @@ def test_no_point_is_lost_or_repeated_when_requests_or_their_answers_are(workspa
 
     assert steps_in(workspace) == [1, 2, 3]
     assert result_in(workspace).metrics == {"seen": 3}
+
+
+def test_slow_work_on_a_scripts_behalf_is_not_its_silence(workspace, monkeypatch):
+    monkeypatch.setattr(ScriptApi, "_describe_latest", lambda *_: time.sleep(3))
+    script = "import finetune_script as job, time\njob.report(1)\njob.latest_checkpoint()\ntime.sleep(0.5)"
+    (workspace / "train.py").write_text(script)
+    assert attempt_at(workspace, limits={"stallSeconds": 2}, **SCRIPT).reason == "Completed"

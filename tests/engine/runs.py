@@ -40,7 +40,7 @@ def config_for(workspace, run="run", attempt=1, resume_from=None, **changes):
 
 
 def train(config, stop_after=None, group=ALONE):
-    """`stop_after` counts the loop's looks at the notice: one a step, and one a batch of validation."""
+    """`stop_after` counts the loop's looks at the stop signal: one a step, and one a batch of validation."""
     looks, events = iter(range(1, 10**9)), []
     trained = Trainer(config, group, events.append, lambda: next(looks) == stop_after).run()
     # A fast path that broke would otherwise pass every test, on the plain one.
@@ -109,7 +109,7 @@ def _as_rank(rank, size, store, work, arguments):
 
 
 def train_on_rank(group, config, stop_after=None):
-    """Only the last rank hears the notice."""
+    """Only the last rank hears the stop signal."""
     return train(config, stop_after if group.rank == group.size - 1 else None, group)[0]
 
 

@@ -66,7 +66,7 @@ def _backward(
 
 
 class Tape(TorchDispatchMode):
-    """In place of `graphs.Recorder`. Like a CUDA graph it repeats operations on the same memory, without the
+    """For `cuda_graphs.Recorder`. Like a CUDA graph it repeats operations on the same memory, without the
     Python that chose them, and refuses to read a value back."""
 
     def rehearse(self, work):

@@ -39,6 +39,7 @@ def cells_read(workspace, cells):
         ['["a", "b c"]', '["b c"]', "[]", '["a"]'],
         ["['a', 'b c']", "['b c']", "[]", "['a']"],
         ["['a' 'b c']", "['b c']", "[]", "['a']"],
+        ["('a', 'b c')", "('b c',)", "()", "[np.str_('a')]"],
         ["[a, b c]", "[b c]", "[]", "[a]"],
     ],
 )
@@ -55,8 +56,17 @@ def test_numbers_are_labels_too(workspace, cells):
     assert cells_read(workspace, cells) == [["8", "20"], ["8"]]
 
 
-def test_vectors_of_0_and_1_mark_classes_by_their_places(workspace):
-    assert cells_read(workspace, ["[0, 1, 1]", "[1.0, 0, 0]", "[0, 0, 0]"]) == [["1", "2"], ["0"], []]
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["[0, 1, 1]", "[1.0, 0, 0]", "[0, 0, 0]"],
+        ["[0. 1. 1.]", "[1. 0. 0.]", ""],
+        ["[False  True  True]", "[true, false, false]", "[]"],
+        ["[np.int64(0), np.int64(1), np.int64(1)]", "(1, 0, 0)", "0,0,0"],
+    ],
+)
+def test_vectors_of_0_and_1_mark_classes_by_their_positions(workspace, cells):
+    assert cells_read(workspace, cells) == [["1", "2"], ["0"], []]
 
 
 def test_lists_in_json_and_parquet_with_a_data_sets_names(workspace):
@@ -86,6 +96,9 @@ def test_a_column_for_each_label(workspace):
     ("cells", "message"),
     [
         (["a|b", "a", "B"], "the label 'B' is spelt 'b'"),
+        (["[0, 1, 0]", "[1, 0, 0]", "[0, 1]"], "row 4: the labels should be 3 marks"),
+        (["[0.0, 0.5]", "[1, 0]"], "row 2: the labels should be 2 marks that are each 0 or 1"),
+        (["a,b"] * 40 + ["R&amp;D,a"], "row 42: 'R&amp;D,a' has ';', but far more cells have ','"),
         (["", "[]"], "no row has a label"),
         (["a", '[{"name": "a"}]'], "row 3: the labels should be a plain list"),
     ],

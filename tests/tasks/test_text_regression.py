@@ -68,3 +68,9 @@ def test_what_is_no_plain_number_is_refused_with_its_row(workspace, cell):
 def test_one_number_in_every_row_is_refused(workspace):
     with pytest.raises(JobError, match=r"every row has the label 0\.1,"):
         labels_read(workspace, ["0.1"] * 9)
+
+
+def test_a_dot_that_may_stand_between_thousands_is_refused_beside_decimal_commas(workspace):
+    assert labels_read(workspace, ["1.234", "2"]) == [1.234, 2]
+    with pytest.raises(JobError, match=r"row 2: .* the dot in '250\.000'"):
+        labels_read(workspace, ["250.000", "12,5"])

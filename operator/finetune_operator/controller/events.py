@@ -18,19 +18,19 @@ _ROUTINE = {
     Reason.COMPLETED,
 }
 
-_Heartbeat = tuple[bool, str | None, str | None]
+_Event = tuple[bool, str | None, str | None]
 """Whether it is routine, its reason and its message."""
 
 
 def events_for(metadata: Json, before: Status, after: Status, now: datetime) -> Iterator[Json]:
-    run_info = {key: metadata[key] for key in ("name", "namespace", "uid")}
+    involved = {key: metadata[key] for key in ("name", "namespace", "uid")}
     for routine, reason, message in (*_of_execution(before, after), *_of_phase(before, after)):
         yield {
             "metadata": {
                 "generateName": f"{metadata['name'][:200].rstrip('.-')}-",
                 "namespace": metadata["namespace"],
             },
-            "involvedObject": {"apiVersion": API_VERSION, "kind": KIND} | run_info,
+            "involvedObject": {"apiVersion": API_VERSION, "kind": KIND} | involved,
             "type": "Normal" if routine else "Warning",
             "reason": reason,
             "message": message,
@@ -41,7 +41,7 @@ def events_for(metadata: Json, before: Status, after: Status, now: datetime) -> 
         }
 
 
-def _of_phase(before: Status, after: Status) -> Iterator[_Heartbeat]:
+def _of_phase(before: Status, after: Status) -> Iterator[_Event]:
     # Training and Validating take turns too often to be news.
     if after.phase == before.phase and (after.reason == before.reason or after.phase == Phase.RUNNING):
         return
@@ -51,7 +51,7 @@ def _of_phase(before: Status, after: Status) -> Iterator[_Heartbeat]:
     yield running or after.reason in _ROUTINE, after.phase if running else after.reason, after.message
 
 
-def _of_execution(before: Status, after: Status) -> Iterator[_Heartbeat]:
+def _of_execution(before: Status, after: Status) -> Iterator[_Event]:
     earlier, execution = before.execution, after.execution
     if execution and (earlier is None or earlier.path != execution.path):
         yield True, "PathChosen", one_line(execution.summary)

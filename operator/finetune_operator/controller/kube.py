@@ -34,7 +34,7 @@ class Kube:
     async def log_in(cls) -> Self:
         # Otherwise each request looks for a proxy and a .netrc, in threads: a quarter of all CPU time.
         configuration = client.Configuration(client_session_kwargs={"trust_env": False})
-        configuration.disable_strict_ssl_verification = True  # see `_Login` in watches.py
+        configuration.disable_strict_ssl_verification = True  # see `_Login` in informers.py
         if "KUBERNETES_SERVICE_HOST" in os.environ:
             config.load_incluster_config(configuration)
         else:

@@ -39,7 +39,7 @@ class LeaderElector:
         return holder if holder != self._address else None
 
     async def run(self, act: Callable[[], Coroutine[Any, Any, None]], ready: asyncio.Event) -> None:
-        """Runs `run` whenever this replica holds the lease. Until `ready` it only looks, so that a dead
+        """Runs `act` whenever this replica holds the lease. Until `ready` it only looks, so that a dead
         holder's time runs out meanwhile."""
         while True:
             began = time.monotonic()

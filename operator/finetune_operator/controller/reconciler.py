@@ -167,8 +167,8 @@ class Reconciler:
             self.cache.put(JOBS, written)
         self.metrics.count(metadata["namespace"], before, after)
         for event in events_for(metadata, before, after, now()):
-            run_info = {"namespace": metadata["namespace"], "job": metadata["name"]}
-            log.info("%s", after.message, extra=run_info | {"phase": after.phase, "reason": after.reason})
+            fields = {"namespace": metadata["namespace"], "job": metadata["name"]}
+            log.info("%s", after.message, extra=fields | {"phase": after.phase, "reason": after.reason})
             with suppress(ApiError):  # the status says the same
                 await self._kube.request("POST", EVENTS.path(metadata["namespace"]), event)
 

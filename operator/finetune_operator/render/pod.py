@@ -1,4 +1,4 @@
-"""What a job's training pods and its inspector have in common: identity, storage and assignment."""
+"""What a job's training pods and its inspector have in common: identity, storage and config."""
 
 from finetune_api.base import Json
 from finetune_api.job import FineTuneJob

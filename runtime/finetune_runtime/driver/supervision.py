@@ -16,6 +16,7 @@ from finetune_runtime.utils.threads import in_background
 POLL_SECONDS = 0.1
 LEAST_STALL_SECONDS = 30
 """For the driver's own work, which a busy node can hold up for longer than a quick step."""
+_SUSPENDED_SECONDS = 5
 NOTHING_TO_SAVE = AttemptEnded(reason=Reason.STOPPED, message="Stopped with nothing to save.")
 
 
@@ -65,7 +66,11 @@ class _Call[T]:
         self._thread = in_background(self._run, function)
 
     def poll(self) -> Future[T] | None:
-        return self._future if wait([self._future], POLL_SECONDS).done else None
+        began = time.monotonic()
+        done = wait([self._future], POLL_SECONDS).done
+        if time.monotonic() - began > _SUSPENDED_SECONDS:  # as by Ctrl-Z, which stopped the work too
+            heartbeat.beat(heartbeat.last_beat()[1])
+        return self._future if done else None
 
     def stop(self) -> AttemptEnded:
         return NOTHING_TO_SAVE

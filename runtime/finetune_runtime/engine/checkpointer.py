@@ -100,7 +100,7 @@ class AsyncCheckpointer:
                 on_commit()
 
     def _write_with_retries(self, folder: StoragePath, checkpoint: Checkpoint, parts: StateDicts) -> None:
-        def may_pass(error: Exception) -> bool:
+        def is_transient(error: Exception) -> bool:
             if passing := isinstance(error, OSError) and storage_error(error).reason in RETRYABLE:
                 log.warning("The storage failed: %s. Saving again.", error)
             return passing
@@ -109,7 +109,7 @@ class AsyncCheckpointer:
             retry(
                 partial(self._write, folder, checkpoint, parts),
                 islice(backoff(*RETRY_PAUSES), RETRIES),
-                may_pass,
+                is_transient,
             )
         except OSError as error:
             delete_committed(folder)

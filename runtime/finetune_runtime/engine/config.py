@@ -21,7 +21,7 @@ class TrainConfig:
     encoded: DatasetManifest
     checkpoint: Checkpoint | None
     trial: int | None = None
-    judged: bool = False
+    asks_pruner: bool = False
     """Whether to ask the driver after each validation if training may go on."""
     exports: bool = True
     execution_record: ExecutionRecord = field(default_factory=ExecutionRecord)
@@ -29,7 +29,7 @@ class TrainConfig:
 
     @property
     def execution_file(self) -> StoragePath:
-        return RunFolder(self.run_folder).record(self.trial)
+        return RunFolder(self.run_folder).execution(self.trial)
 
     @property
     def compile_cache(self) -> StoragePath:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from finetune_runtime.engine.devices import seed_dropout
 from finetune_runtime.engine.distributed import DistContext
-from finetune_runtime.engine.paths.plain import Path
+from finetune_runtime.engine.paths.plain import ExecutionPath
 from finetune_runtime.tasks.base import Batch, Task
 
 
@@ -20,7 +20,9 @@ class _AnotherRankFailed(Exception):
 class GlobalBatch:
     """The engine's side of `tasks.base.Step`. It holds this rank's micro-batches."""
 
-    def __init__(self, micro_batches: list[Batch], path: Path, group: DistContext, seed: int) -> None:
+    def __init__(
+        self, micro_batches: list[Batch], path: ExecutionPath, group: DistContext, seed: int
+    ) -> None:
         self._micro_batches, self._path, self._group, self._seed = micro_batches, path, group, seed
         self._own_rows: list[Tensor] = []
 

@@ -80,8 +80,8 @@ def build_export_model(
         with tempfile.NamedTemporaryFile(dir=config.model.scratch) as file:
             file.write(tensor.detach().float().contiguous().numpy().data)
             file.flush()
-            as_local_file = torch.from_file(file.name, shared=True, size=tensor.numel(), dtype=torch.float32)
-        tensor.data = as_local_file.view(tensor.shape)
+            mapped = torch.from_file(file.name, shared=True, size=tensor.numel(), dtype=torch.float32)
+        tensor.data = mapped.view(tensor.shape)
     if config.spec.quantized:
         from finetune_runtime.models.quantization import round_to_four_bits
 

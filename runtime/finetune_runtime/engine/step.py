@@ -19,7 +19,7 @@ from finetune_runtime.engine.distributed import DistContext
 from finetune_runtime.engine.global_batch import GlobalBatch
 from finetune_runtime.engine.model import build_model, set_training, trainable
 from finetune_runtime.engine.optimizer import Optimizer
-from finetune_runtime.engine.paths.plain import Path, PlainPath
+from finetune_runtime.engine.paths.plain import ExecutionPath, PlainPath
 from finetune_runtime.engine.paths.sketch import WrongResult
 from finetune_runtime.tasks.base import Batch, Task
 
@@ -78,7 +78,7 @@ class StepExecutor:
         self.optimizer = Optimizer(self.weights, config.spec, total_steps, group, self.dtype)
         self.gradients = self.optimizer.gradients
         self.plain = PlainPath(self.model, task, self.gradients, self.dtype)
-        self.path: Path = self.plain
+        self.path: ExecutionPath = self.plain
 
     def collate(self, split: ArrowDataset, rows: Indices, epoch: int | None) -> Batch:
         return self.task.collate(split.take(rows), RowRng(self._seed, epoch, rows))

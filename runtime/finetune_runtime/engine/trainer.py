@@ -30,7 +30,7 @@ from finetune_runtime.engine.events import (
     TrainResult,
 )
 from finetune_runtime.engine.export import export
-from finetune_runtime.engine.losses import Losses
+from finetune_runtime.engine.loss_buffer import LossBuffer
 from finetune_runtime.engine.metrics import MetricsBuffer
 from finetune_runtime.engine.model import build_task
 from finetune_runtime.engine.network import NetworkMeter
@@ -75,7 +75,7 @@ class Trainer:
             self._executor = StepExecutor(config, build_task(config, rows), group, self._total_steps)
         writers = group.size if self._executor.sharded else 1
         self._checkpointer = AsyncCheckpointer(config, group.rank, writers)
-        self._losses = Losses(self._total_steps, group.device)
+        self._losses = LossBuffer(self._total_steps, group.device)
         share, slow = math.ceil(self._training.batch_size / group.size), self._executor.task.collates_slowly
         self._loader = StepLoader(self._micro_batches, self._total_steps, share, group.device, slow)
         self._ladder = Ladder(config, self._executor, group, self._train_rows, notify)
@@ -206,7 +206,7 @@ class Trainer:
         )
 
     def _is_pruned(self) -> bool:
-        if not (self._config.judged and self._validations and self._validations[-1].step == self._step):
+        if not (self._config.asks_pruner and self._validations and self._validations[-1].step == self._step):
             return False
         return self._group.any_rank(self._group.is_main and not self._should_continue(self._validations[-1]))[
             0
@@ -239,7 +239,10 @@ class Trainer:
         self._step, self._validations, self._best = checkpoint.step, checkpoint.validations, checkpoint.best
 
     def _state(self, step: int) -> StateDicts:
-        """After the last step the optimizer, two thirds of a checkpoint, is of no more use."""
+        """After the last step the optimizer, two thirds of a checkpoint, is of no more use.
+
+        A resume fails if a tensor is missing, so a new one must be optional for older checkpoints to load.
+        """
         return {
             "model": self._executor.weights,
             "optimizer": self._executor.optimizer.tensors() if step < self._total_steps else {},

@@ -1,1 +1,1 @@
-"""The entrypoints of the workloads image."""
+"""What each pod's process, and `finetune run`, starts with."""

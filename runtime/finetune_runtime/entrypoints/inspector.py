@@ -48,19 +48,19 @@ def result(pod: PodContext) -> ProgressReport:
 
 
 def main() -> None:
-    job_config = PodContext.read()
+    pod = PodContext.read()
     if sys.argv[1] == "files":
-        serve_until_idle(job_config.run.folder)
+        serve_until_idle(pod.run.folder)
         return
     try:
-        report = {"check": check, "result": result}[sys.argv[1]](job_config)
+        report = {"check": check, "result": result}[sys.argv[1]](pod)
     except JobError as error:
         if error.reason not in BAD_INPUT:
             raise
         report = ProgressReport(outcome=Outcome(reason=error.reason, message=error.message))
     if report.outcome:
         # Exit code 0 after a check means that it found nothing.
-        delivered = ProgressReporter(job_config).send(report, tries=10)
+        delivered = ProgressReporter(pod).send(report, tries=10)
         sys.exit(0 if delivered and sys.argv[1] == "result" else 1)
 
 

@@ -23,8 +23,7 @@ from finetune_runtime.utils.threads import in_background
 
 log = logging.getLogger(__name__)
 
-STORAGE_PAUSES = (28, 28)
-"""Shorter than the least time after which the driver counts as stalled."""
+STORAGE_PAUSES = (30, 60)
 _LAST_WORDS_SECONDS = 10
 
 
@@ -71,13 +70,21 @@ def _report_so_far(pod: PodContext) -> ProgressReport:
 def _wait_for_storage(folder: RunFolder, retries: int) -> None:
     """Retries are counted in the run folder, so those that never get to it are spent here."""
 
-    def may_pass(error: Exception) -> bool:
+    def is_transient(error: Exception) -> bool:
         log.warning("%s", error)
-        heartbeat.beat(f"writing to {folder.path}")
         return isinstance(error, JobError) and error.reason in RETRYABLE
 
+    def sleep(seconds: float) -> None:
+        heartbeat.beat("waiting for the storage", seconds)
+        time.sleep(seconds)
+
     try:
-        retry(partial(require_writable, folder.path), islice(backoff(*STORAGE_PAUSES), retries), may_pass)
+        retry(
+            partial(require_writable, folder.path),
+            islice(backoff(*STORAGE_PAUSES), retries),
+            is_transient,
+            sleep,
+        )
     except JobError as error:
         raise _unreachable(folder, error) if error.reason in RETRYABLE else error from None
 

@@ -1,4 +1,4 @@
-"""The operator's assignment, as paths in this pod."""
+"""The job's config from the operator, as paths in this pod."""
 
 import os
 from pathlib import Path

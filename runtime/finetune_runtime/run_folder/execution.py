@@ -19,7 +19,7 @@ class PathCheck(ApiModel):
 
 class ExecutionRecord(Record):
     setting: str = ""
-    """The devices, versions and precision that they hold for."""
+    """The devices, versions and precision that the checks hold for."""
     rungs: dict[str, PathCheck] = {}
     plain_seconds: float | None = None
     micro_batch_size: int | None = None

@@ -58,7 +58,7 @@ class RunFolder:
     def history(self, trial: int | None = None) -> StoragePath:
         return self._of(trial) / HISTORY_FILE
 
-    def record(self, trial: int | None = None) -> StoragePath:
+    def execution(self, trial: int | None = None) -> StoragePath:
         return self._of(trial) / "execution.json"
 
     def compile_cache(self, trial: int | None = None) -> StoragePath:

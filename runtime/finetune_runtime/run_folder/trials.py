@@ -6,6 +6,7 @@ from finetune_api.result import Record, Trial
 from finetune_runtime.run_folder.checkpoints import Validation
 from finetune_runtime.run_folder.records import read_record, write_revision
 from finetune_runtime.storage import StoragePath
+from finetune_runtime.utils import heartbeat
 
 
 class TrialRecord(Record):
@@ -30,6 +31,7 @@ class Trials:
         for folder in self.path.iterdir():
             if not folder.name.isdecimal():
                 continue
+            heartbeat.beat(f"reading {folder}")
             written = filter(None, (read_record(folder / f"trial-{slot}.json", TrialRecord) for slot in "ab"))
             latest += sorted(written, key=lambda record: record.revision)[-1:]
         return latest

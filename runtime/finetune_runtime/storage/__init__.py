@@ -7,7 +7,7 @@ from finetune_runtime.storage.local import LocalPath
 from finetune_runtime.storage.path import StoragePath
 from finetune_runtime.storage.remote import RemotePath
 
-__all__ = ["StoragePath", "place_at"]
+__all__ = ["StoragePath", "storage_path"]
 
 
 def storage_path(address: str | Path) -> StoragePath:

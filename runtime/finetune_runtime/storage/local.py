@@ -63,7 +63,10 @@ class LocalPath(StoragePath):
             yield self.uri
         elif "*" in self.uri:
             pattern = "*".join(map(glob.escape, self.uri.split("*")))
-            yield from filter(os.path.isfile, glob.iglob(pattern, recursive=True))  # noqa: PTH207
+            for path in glob.iglob(pattern, recursive=True):  # noqa: PTH207
+                heartbeat.beat(f"listing {self}")
+                if Path(path).is_file():
+                    yield path
 
     @contextmanager
     def _durable(self) -> Iterator[BinaryIO]:

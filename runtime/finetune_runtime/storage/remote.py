@@ -16,6 +16,7 @@ from finetune_runtime.utils import heartbeat
 
 GOOGLE_KEY_VARIABLE = "GOOGLE_CREDENTIALS"
 
+_LISTING_SECONDS = 1800  # the clients return millions of names in one call
 _CONTENT_TAGS = ("ETag", "crc32c", "blob_id")  # of S3, Cloud Storage and the Hub
 _DENIALS = ("NoCredentialsError", "PartialCredentialsError", "RefreshError", "GatedRepoError")
 
@@ -32,6 +33,7 @@ class RemotePath(StoragePath):
     def download(self, target: Path) -> None:
         with self._system() as system:
             if self._protocol == "hf":  # given a callback, its client would make a request for every block
+                system.info(self.uri)  # the stream would not say that the file is missing
                 with system.open(self.uri, block_size=0) as reader, target.open("wb") as writer:
                     heartbeat.copy_stream(reader, writer, f"reading {self}")
             else:
@@ -49,7 +51,13 @@ class RemotePath(StoragePath):
         return []
 
     def files(self) -> dict[Self, str | None]:
-        heartbeat.beat(f"listing {self}")
+        heartbeat.beat(f"listing {self}", _LISTING_SECONDS)
+        try:
+            return self._tagged_files()
+        finally:
+            heartbeat.beat(f"listing {self}")
+
+    def _tagged_files(self) -> dict[Self, str | None]:
         with suppress(FileNotFoundError), self._system() as system:
             if "*" in self.uri:
                 found = system.glob("*".join(map(glob.escape, self.uri.split("*"))), detail=True)

@@ -67,7 +67,7 @@ class ImageClassification(Classifier):
         batch = {
             name: torch.from_numpy(np.concatenate([image[name] for image in images])) for name in images[0]
         }
-        return batch | {"labels": self.targets(rows)}
+        return batch | {"labels": self.label_tensor(rows)}
 
     @classmethod
     def predict(cls, pipeline: Any, given: str, chat: bool) -> Json:

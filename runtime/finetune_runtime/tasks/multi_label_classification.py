@@ -15,7 +15,7 @@ from finetune_runtime.data.dataset import ArrowDataset
 from finetune_runtime.run_folder.findings import Findings, Mistake
 from finetune_runtime.tasks.base import Batch, Evaluator, Outputs, logits_of
 from finetune_runtime.tasks.common.class_counts import ClassCounts
-from finetune_runtime.tasks.common.classifier import worst_rows
+from finetune_runtime.tasks.common.predictor import worst_rows
 from finetune_runtime.tasks.common.text_predictor import TextPredictor
 
 _SHOWN_LABELS = 8
@@ -24,7 +24,7 @@ _SHOWN_LABELS = 8
 class MultiLabelClassification(TextPredictor):
     problem_type = "multi_label_classification"
 
-    def targets(self, rows: pa.RecordBatch) -> Tensor:
+    def label_tensor(self, rows: pa.RecordBatch) -> Tensor:
         marks, labels = np.zeros((len(rows), len(self.labels)), dtype=np.float32), rows["labels"]
         marks[pc.list_parent_indices(labels).to_numpy(), labels.flatten().to_numpy()] = 1
         return torch.from_numpy(marks)

@@ -18,7 +18,7 @@ from finetune_runtime.data.dataset import ArrowDataset
 from finetune_runtime.models.loader import Loaded, ModelLoader
 from finetune_runtime.run_folder.findings import Findings, Mistake
 from finetune_runtime.tasks.base import Batch, Evaluator, Outputs, logits_of
-from finetune_runtime.tasks.common.classifier import worst_rows
+from finetune_runtime.tasks.common.predictor import worst_rows
 from finetune_runtime.tasks.common.text_predictor import TextPredictor
 
 Numbers = NDArray[np.float64]
@@ -42,7 +42,7 @@ class TextRegression(TextPredictor):
             _rescale(head, 1 / self.scale, -self.shift / self.scale)
         return loaded
 
-    def targets(self, rows: pa.RecordBatch) -> Tensor:
+    def label_tensor(self, rows: pa.RecordBatch) -> Tensor:
         return torch.tensor((rows["label"].to_numpy() - self.shift) / self.scale)
 
     def loss(self, model: Any, batch: Batch) -> Tensor:

@@ -12,10 +12,13 @@ CHUNK_BYTES = 2**20
 _beat_at, _doing, _modules = time.monotonic(), "starting", 0
 
 
-def beat(doing: str) -> None:
-    """`doing` completes "No progress while ...", should no other sign follow."""
+def beat(doing: str, silent_seconds: float = 0) -> None:
+    """`doing` completes "No progress while ...", should no other sign follow.
+
+    `silent_seconds` is added to the limit, for one long call that can give no sign.
+    """
     global _beat_at, _doing
-    _beat_at, _doing = time.monotonic(), doing
+    _beat_at, _doing = time.monotonic() + silent_seconds, doing
 
 
 def last_beat() -> tuple[float, str]:
@@ -23,7 +26,7 @@ def last_beat() -> tuple[float, str]:
     global _modules
     if _modules != len(sys.modules):
         _modules = len(sys.modules)
-        beat(_doing)
+        beat(_doing, max(0, _beat_at - time.monotonic()))
     return _beat_at, _doing
 
 

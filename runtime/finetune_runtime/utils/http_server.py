@@ -47,7 +47,9 @@ class Server:
 
     def __init__(self, host: str, port: int, routes: dict[str, Route], key: str = "") -> None:
         self._routes, self.key = routes, key
-        self._requests, self._used_at = 0, time.monotonic()
+        self._requests, self._started_at = 0, time.monotonic()
+        self.used_at = dict.fromkeys(routes, 0.0)
+        """When each route last answered, or sent a part of a file."""
         self._threads = ThreadPoolExecutor(_THREADS)
         self.calls = 0
         """How many functions are running."""
@@ -57,7 +59,7 @@ class Server:
         in_background(asyncio.run, self._serve(listening))
 
     def idle_seconds(self) -> float:
-        return 0 if self._requests else time.monotonic() - self._used_at
+        return 0 if self._requests else time.monotonic() - max(self._started_at, *self.used_at.values())
 
     async def _serve(self, listening: socket.socket) -> None:
         application = web.Application()
@@ -83,7 +85,7 @@ class Server:
                     )
                 return web.Response(body=answer) if isinstance(answer, bytes) else web.json_response(answer)
         finally:
-            self._requests, self._used_at = self._requests - 1, time.monotonic()
+            self._requests, self.used_at[request.path] = self._requests - 1, time.monotonic()
 
     async def _send(self, request: web.Request, path: Path) -> web.StreamResponse:
         """aiohttp's FileResponse would open the file only after a temporary copy is gone."""
@@ -93,7 +95,7 @@ class Server:
             await response.prepare(request)
             while left and (chunk := await self._call(file.read, min(left, CHUNK_BYTES))):
                 await response.write(chunk)
-                left -= len(chunk)
+                left, self.used_at[request.path] = left - len(chunk), time.monotonic()
             return response
 
     async def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -1,1 +1,1 @@
-"""Ray Train workers around the engine, and the driver's line to them."""
+"""The worker processes around the engine: how they are started, and the driver's socket to them."""

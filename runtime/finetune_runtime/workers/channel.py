@@ -87,12 +87,12 @@ class ControlClient:
     def __init__(self, address: Address) -> None:
         self._connection = Client((address.host, address.port), authkey=address.key)
         self._sending = threading.Lock()
-        self._record: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._answers: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self.told_to_stop = False
 
     def should_continue(self, validation: Validation) -> bool:
         self.send(ValidationFinished(validation=validation))
-        return self._record.get()
+        return self._answers.get()
 
     def send(self, event: Event) -> None:
         with self._sending, suppress(OSError):  # `wait_for_shutdown` deals with a driver that is gone
@@ -107,7 +107,7 @@ class ControlClient:
                 elif word == _SAVE_AND_STOP:
                     self.told_to_stop = True
                 else:
-                    self._record.put(bool(_ANSWERS.index(word)))
+                    self._answers.put(bool(_ANSWERS.index(word)))
 
     def close(self) -> None:
         self._connection.close()

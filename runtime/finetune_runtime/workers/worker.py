@@ -1,4 +1,4 @@
-"""What runs in each worker of Ray Train, or in the actor of a trial that has only one."""
+"""What runs in each worker, whether Ray or a local run has started it."""
 
 import gc
 import importlib

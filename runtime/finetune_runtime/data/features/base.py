@@ -5,6 +5,9 @@ from typing import Any, ClassVar, Literal
 
 from finetune_api.spec import Data
 
+EMBEDDED_FILE = "\N{OBJECT REPLACEMENT CHARACTER}"
+"""Stands for a cell's bytes among a column's first values."""
+
 
 class Feature:
     """By default, a text that every row must have."""

@@ -1,4 +1,4 @@
-from finetune_runtime.data.features.base import Feature
+from finetune_runtime.data.features.base import EMBEDDED_FILE, Feature
 
 
 class Image(Feature):
@@ -6,4 +6,6 @@ class Image(Feature):
 
     @classmethod
     def likeness(cls, values: list[str]) -> tuple[float, ...]:
-        return sum(value.lower().endswith(cls.media_suffixes) for value in values), *super().likeness(values)
+        return sum(
+            value.lower().endswith((EMBEDDED_FILE, *cls.media_suffixes)) for value in values
+        ), *super().likeness(values)

@@ -6,11 +6,8 @@ from typing import Any
 from finetune_api.spec import Data
 from finetune_runtime.data.features.base import Target
 from finetune_runtime.data.file import bad_data
+from finetune_runtime.data.label_lists import items_of, mark_of, separator_of, vector_width
 from finetune_runtime.data.labels import LabelCounter, LabelEncoder, cleaned, fit_label_encoder
-
-_SEPARATORS = "|;,"  # the first that is in any cell, so that labels may hold the later ones
-_YES, _NO = {"1", "1.0", "true", "yes", "x"}, {"0", "0.0", "false", "no", ""}
-_ITEM = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|([^\s,'"]+)""")
 
 
 class LabelSet(Target):
@@ -28,8 +25,8 @@ class LabelSet(Target):
     @classmethod
     def recognize(cls, values: list[str], by_name: bool) -> bool:
         """Some rows have several labels, which recur in other company."""
-        separator = _separator(values)
-        sets = {frozenset(_items(value, separator)) for value in values}
+        separator = separator_of(Counter(values))
+        sets = {frozenset(items_of(value, separator)) for value in values}
         counts = Counter(label for labels in sets for label in labels)
         recurring = sum(count > 1 for count in counts.values())
         return any(len(labels) > 1 for labels in sets) and recurring > len(counts) / 2
@@ -40,8 +37,9 @@ class LabelSet(Target):
 
     @classmethod
     def recognize_list(cls, columns: dict[Any, list[str]]) -> list[Any]:
-        marks = {name: {value.casefold() for value in values} for name, values in columns.items()}
-        return [name for name, found in marks.items() if found <= _YES | _NO and found != {""}]
+        return [
+            name for name, values in columns.items() if any(values) and set(map(mark_of, values)) <= {0, 1}
+        ]
 
     def parse(self, cell: Any, split: str, origin: str) -> str:
         if isinstance(cell, dict):
@@ -54,14 +52,14 @@ class LabelSet(Target):
         return str(cell)
 
     def fit(self, source: str) -> None:
-        separator = _separator(list(self._first_seen))
-        self._labels = {cell: _items(cell, separator) for cell in self._first_seen}
+        separator = separator_of(sum(self._cells.values(), Counter[str]()), self._first_seen)
+        self._labels = {cell: items_of(cell, separator) for cell in self._first_seen}
         listed = self.data.columns.to_json().get(self.name)
         names = [cleaned(str(column)) for column in listed] if isinstance(listed, list) else []
-        if not names and (width := _width_of_vectors(list(self._labels.values()))):
+        if not names and (width := vector_width(self._labels, self._first_seen)):
             names = [str(number) for number in range(width)]
             for cell, marks in self._labels.items():
-                self._labels[cell] = [str(at) for at, mark in enumerate(marks) if mark.casefold() in _YES]
+                self._labels[cell] = [str(at) for at, mark in enumerate(marks) if mark_of(mark)]
         if not any(self._labels[cell] for cell in self._cells["train"]):
             raise bad_data(source, f"no row has a label. Check spec.data.columns.{self.name}.")
         self._encoder = _numbered(names) if names else fit_label_encoder(source, self._counters(), self.data)
@@ -85,44 +83,10 @@ class LabelSet(Target):
         return counters
 
 
-def _is_list(cell: str) -> bool:
-    return cell.startswith("[") and cell.endswith("]")
-
-
-def _separator(cells: list[str]) -> str:
-    plain = [cell for cell in cells if not _is_list(cell)]
-    return next((each for each in _SEPARATORS if any(each in cell for cell in plain)), ",")
-
-
-def _items(cell: str, separator: str) -> list[str]:
-    if not _is_list(cell):
-        items = cell.split(separator)
-    else:
-        try:
-            items = [
-                item if isinstance(item, str) else json.dumps(item)
-                for item in json.loads(cell)
-                if item is not None
-            ]
-        except ValueError:  # as pandas writes a list or an array, or as people type one
-            inner = cell[1:-1]
-            is_typed = not re.search(r"""['"]|^[\d\s.-]*$""", inner)
-            items = inner.split(",") if is_typed else list(map("".join, _ITEM.findall(inner)))
-    return list(filter(None, map(cleaned, items)))
-
-
 def _is_marked(cell: str | None, column: str, origin: str) -> bool:
-    mark = (cell or "").strip().casefold()
-    if mark not in _YES | _NO:
+    if (mark := mark_of(cell or "")) not in (0, 1):
         raise bad_data(origin, f"column {column!r} should hold 0 or 1, not {cell!r:.40}.")
-    return mark in _YES
-
-
-def _width_of_vectors(rows: list[list[str]]) -> int | None:
-    """If every row is as long, and holds only 0 and 1, these stand for classes by their places."""
-    widths = {len(row) for row in rows}
-    marks = {mark.casefold() for row in rows for mark in row}
-    return max(widths) if len(widths) == 1 and max(widths) > 1 and marks <= _YES | _NO else None
+    return mark == 1
 
 
 def _numbered(names: list[str]) -> LabelEncoder:

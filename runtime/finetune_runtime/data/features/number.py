@@ -11,12 +11,14 @@ LARGEST = 1e30
 
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"[-+]?(0,\d+|\d{4,},\d+|\d+,(\d{1,2}|\d{4,}))")  # 1,000 may be either
+_DOT_FOR_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 
 
 class Number(Target):
     def __init__(self, name: str, data: Data) -> None:
         super().__init__(name, data)
         self._count, self._mean, self._squares = 0, 0.0, 0.0
+        self._has_commas, self._doubtful = False, list[tuple[str, str]]()
 
     @classmethod
     def recognize(cls, values: list[str], by_name: bool) -> bool:
@@ -41,6 +43,9 @@ class Number(Target):
             raise bad_data(
                 origin, f"the {self.name} {cell:.40} is beyond {LARGEST}, the limit. Scale it down."
             )
+        self._has_commas |= "," in cell
+        if not self._doubtful and _DOT_FOR_THOUSANDS.fullmatch(cell.strip()):
+            self._doubtful = [(cell, origin)]
         if split == "train":  # Welford's sums, which large numbers do not spoil
             self._count += 1
             deviation = number - self._mean
@@ -49,6 +54,11 @@ class Number(Target):
         return repr(number)
 
     def fit(self, source: str) -> None:
+        for cell, origin in self._doubtful if self._has_commas else ():
+            problem = f"other rows have a decimal comma, so the dot in {cell!r} may stand between thousands."
+            raise bad_data(
+                origin, f"{problem} Write all numbers in one way, with nothing between the thousands."
+            )
         if not self._squares:
             remedy = f"Check spec.data.columns.{self.name}."
             raise bad_data(

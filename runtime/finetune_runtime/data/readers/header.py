@@ -65,7 +65,9 @@ def preview_cells(file: DataFile, rows: Cells) -> Preview:
     if not grid:
         raise file.error("there are no rows.")
     counts = [sum(map(bool, cells)) for cells in grid]
-    start = next(at for at, count in enumerate(counts) if count >= mode(counts))
+    usual = mode(counts)
+    # pandas leaves the name of its index empty.
+    start = next(at for at, count in enumerate(counts) if count + (count > 1 and not grid[at][0]) >= usual)
     first, *body = grid[start:]
     columns = [[cells[at] if at < len(cells) else "" for cells in body] for at in range(len(first))]
     if any(name and name in values for name, values in zip(first, columns, strict=True)):  # it is no header

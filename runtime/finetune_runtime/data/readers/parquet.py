@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from finetune_runtime.data.features.base import EMBEDDED_FILE
 from finetune_runtime.data.file import ORIGIN, DataFile, Preview, Row
 from finetune_runtime.data.schema import Schema
 
@@ -41,10 +42,7 @@ def preview(file: DataFile) -> Preview:
     with _opened(file) as table:
         if (batch := next(table.iter_batches(_ROWS_AT_A_TIME), None)) is None:
             raise file.error("there are no rows.")
-        return {
-            name: [""] * len(column) if _holds_bytes(column.type) else [t or "" for t in _texts(column, {})]
-            for name, column in zip(batch.column_names, batch.columns, strict=True)
-        }
+        return {name: _previewed(batch[name]) for name in batch.column_names}
 
 
 @contextmanager
@@ -56,8 +54,13 @@ def _opened(file: DataFile) -> Iterator[pq.ParquetFile]:
         raise file.error(f"not a readable Parquet file: {error}") from error
 
 
-def _holds_bytes(kind: pa.DataType) -> bool:
-    return "binary" in str(kind)
+def _previewed(column: pa.Array) -> list[str]:
+    if "binary" in str(column.type) and not pa.types.is_fixed_size_binary(column.type):
+        return [EMBEDDED_FILE] * len(column)
+    try:
+        return [text or "" for text in _texts(column, {})]
+    except pa.ArrowException:  # a type that no task reads
+        return [""] * len(column)
 
 
 def _files(column: pa.Array) -> list[Any]:

@@ -27,7 +27,7 @@ class _Heartbeat(ApiModel):
     points: dict[int, MetricPoint]
     """By the sender's own count. It sends each until it has had an answer."""
     total_steps: int | None
-    listens: bool
+    handles_stop: bool
     signalled: bool
 
 
@@ -44,8 +44,8 @@ class ScriptApi:
         self._last_loss_step = 0
         self.trackers = Trackers(run.folder)
         self.progress: Progress | None = None
-        self.heard_at: float | None = None
-        self.listens = self.has_heard = self.has_stopped = self.is_over = False
+        self.reported_at: float | None = None
+        self.handles_stop = self.has_acknowledged_stop = self.has_stopped = self.is_over = False
         if self.resumed:
             self._begin_at(self.resumed.step)
 
@@ -53,7 +53,7 @@ class ScriptApi:
     def routes(self) -> dict[str, Route]:
         return {
             "/heartbeat": self._take_heartbeat,
-            "/heard": lambda _: setattr(self, "has_heard", True),
+            "/acknowledge-stop": lambda _: setattr(self, "has_acknowledged_stop", True),
             "/stopped": lambda _: setattr(self, "has_stopped", True),
             "/checkpoint/put": self._put_checkpoint_file,
             "/checkpoint/commit": self._commit,
@@ -71,7 +71,7 @@ class ScriptApi:
 
     def _take_heartbeat(self, request: Request) -> dict[str, bool]:
         heartbeat = _Heartbeat.model_validate_json(request.body.read_bytes())
-        self.listens |= heartbeat.listens
+        self.handles_stop |= heartbeat.handles_stop
         if heartbeat.signalled:
             self._run.stop_signal.set()
         with self._lock:
@@ -100,7 +100,7 @@ class ScriptApi:
                 history.append(point)
                 if point.loss is not None:
                     self._last_loss_step = point.step
-        self.heard_at = time.monotonic()
+        self.reported_at = time.monotonic()
         loss = next((point.loss for point in reversed(points) if point.loss is not None), self.progress.loss)
         self.progress = Progress(
             step=step,
@@ -117,7 +117,6 @@ class ScriptApi:
         written = write_files(self._checkpoints.path / name, [(f"files/{request.name}", request.body)])
         with self._lock:
             self._uploaded[name].update(written)
-            self.heard_at = self.heard_at and time.monotonic()
 
     def _commit(self, request: Request) -> None:
         name, step = self._name_of(request), int(request.query["step"])
@@ -142,7 +141,6 @@ class ScriptApi:
 
     def _put_model_file(self, request: Request) -> None:
         (self._run.folder.model / request.name).upload(request.body)
-        self.heard_at = self.heard_at and time.monotonic()
 
     def _name_of(self, request: Request) -> str:
         if self.is_over:

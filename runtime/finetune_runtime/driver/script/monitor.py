@@ -41,7 +41,7 @@ class ScriptMonitor:
         api, exit_file = self._api, self._shared / launcher.SCRIPT_EXIT_CODE
         code = int(exit_file.read_text()) if exit_file.exists() else None
         self._output.forward(to_end=code is not None)
-        if api.has_stopped or (api.has_heard and code == 0):
+        if api.has_stopped or (api.has_acknowledged_stop and code == 0):
             return AttemptEnded(reason=Reason.STOPPED, message="Saved and stopped.")
         if code == 0:
             return AttemptEnded(reason=Reason.COMPLETED, message="")
@@ -59,7 +59,7 @@ class ScriptMonitor:
 
     def stop(self) -> AttemptEnded | None:
         self._recorder.stopping()
-        if self._api.listens:
+        if self._api.handles_stop:
             return None
         return AttemptEnded(
             reason=Reason.STOPPED, message="Stopped. The script does not save when it is evicted."
@@ -67,11 +67,14 @@ class ScriptMonitor:
 
     def last_sign(self) -> tuple[float, int] | None:
         """Only a script that reports can be seen to stall."""
-        heard_at, progress, limits = self._api.heard_at, self._api.progress, self._limits
-        if not (heard_at and progress) or self._server.calls:
+        active_at, progress, limits = self._api.reported_at, self._api.progress, self._limits
+        if not (active_at and progress) or self._server.calls:
             return None
+        active_at = max(
+            active_at, *(at for route, at in self._server.used_at.items() if route != "/heartbeat")
+        )
         return (
-            heard_at,
+            active_at,
             limits.start_seconds if progress.step == progress.total_steps else limits.stall_seconds,
         )
 

@@ -34,7 +34,7 @@ from finetune_runtime.workers.worker_group import Launch
 log = logging.getLogger(__name__)
 
 # Any other end, such as storage that is down, would meet every trial, and so ends the attempt.
-_A_TRIALS_OWN = (
+_TRIAL_FAILURES = (
     Reason.LOSS_NOT_FINITE,
     Reason.OUT_OF_GPU_MEMORY,
     Reason.OUT_OF_MEMORY,
@@ -108,7 +108,7 @@ class SweepRunner:
                 end.best.metrics[metric],
             )
             return trial
-        if end.reason in _A_TRIALS_OWN:
+        if end.reason in _TRIAL_FAILURES:
             log.warning("Trial %d: %s", number, end.message)
             if end.reason not in RETRYABLE or state.count_fault(number) > self._sweep.retries:
                 return state.end(number, end.message)
@@ -122,7 +122,7 @@ class SweepRunner:
         if not (winner := self._state.winner):
             message = f"All {len(trials)} trials failed. The first: {trials[0].error}"
             return AttemptEnded(reason=Reason.TRIALS_FAILED, message=message)
-        self._state.publish(Reason.EXPORTING)
+        self._state.report_progress(Reason.EXPORTING)
         end, config = self._supervise(winner.number, None)
         if isinstance(end, AttemptEnded):
             return end
@@ -135,8 +135,8 @@ class SweepRunner:
         self, number: int, trackers: Trackers | None
     ) -> tuple[TrainResult | AttemptEnded, TrainConfig]:
         """Without trackers the trial has ended, and runs only to export its best checkpoint."""
-        spec, judged = self._state.specs[number], bool(self._sweep.asha)
-        config = replace(self._config, spec=spec, trial=number, judged=judged, exports=trackers is None)
+        spec, prunes = self._state.specs[number], self._state.prunes
+        config = replace(self._config, spec=spec, trial=number, asks_pruner=prunes, exports=trackers is None)
         config = replace(config, checkpoint=config.checkpoints.latest())
         monitor = WorkerMonitor(
             launch := self._free.get(),

@@ -36,6 +36,7 @@ class SweepState:
         self.metric = sweep.metric or spec.best_by
         self._merit = partial(spec.merit, by=self.metric, direction=sweep.direction)
         self._pruner, self._pace = AshaPruner(sweep.asha), Pace()
+        self.prunes = bool(sweep.asha)
         drawn = dict(enumerate(config.spec.trials(), 1))
         self.specs = {number: spec for number, (_, spec) in drawn.items()}
         self._totals = {
@@ -58,7 +59,7 @@ class SweepState:
                 self._change(number, steps=latest.step if latest else 0)
         self._saved = {trial.number: trial.steps for trial in self.trials}
         self._running: dict[int, Progress | None] = {}
-        self.publish()
+        self.report_progress()
 
     @property
     def trials(self) -> list[Trial]:
@@ -72,13 +73,13 @@ class SweepState:
         with self._lock:
             self._running[number] = None
             self._write(number)
-            self.publish()
+            self.report_progress()
 
     def advanced(self, number: int, progress: Progress) -> None:
         with self._lock:
             self._running[number] = progress
             self._change(number, steps=progress.step)
-            self.publish()
+            self.report_progress()
 
     def validated(self, number: int, best: Validation) -> None:
         with self._lock:
@@ -123,9 +124,9 @@ class SweepState:
     def leave(self, number: int) -> None:
         with self._lock:
             self._running.pop(number, None)
-            self.publish()
+            self.report_progress()
 
-    def publish(self, stage: Reason = Reason.TRAINING) -> None:
+    def report_progress(self, stage: Reason = Reason.TRAINING) -> None:
         trials, best = self.trials, self._best_of(self.trials)
         ended = [trial.state for trial in trials if trial.state != "unfinished"]
         step = sum(trial.steps for trial in trials)

@@ -1,1 +1,1 @@
-"""The ways that a micro-batch can take through the model. `engine.ladder` chooses among them."""
+"""The ways that a micro-batch can take through the model. `engine.selection` chooses among them."""

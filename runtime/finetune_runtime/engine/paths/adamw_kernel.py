@@ -77,9 +77,9 @@ def _kernel(  # type: ignore[no-untyped-def]  # Triton reads annotations as its 
     mean += mean_rate * (gradient - mean)
     square += square_rate * (gradient * gradient - square)
     step = tl.load(steps_taken) + 1
-    distributed = tl.sqrt(square / (1 - tl.exp(step * log_beta2))) + epsilon
+    denominator = tl.sqrt(square / (1 - tl.exp(step * log_beta2))) + epsilon
     weight = tl.load(weights + at, wanted) * shrinkage
-    weight -= learning_rate / (1 - tl.exp(step * log_beta1)) * mean / distributed
+    weight -= learning_rate / (1 - tl.exp(step * log_beta1)) * mean / denominator
     tl.store(means + at, mean, wanted)
     tl.store(squares + at, square, wanted)
     tl.store(weights + at, weight, wanted)

@@ -82,8 +82,8 @@ def _padded(
             scores += scores.new_zeros(visible.shape).masked_fill_(
                 ~visible, torch.finfo(scores.dtype).min / 2
             )
-        chances = scores.softmax(-1)
-        output = dropped(chances, dropout) @ value / (1 - dropout) if dropout else chances @ value
+        probabilities = scores.softmax(-1)
+        output = dropped(probabilities, dropout) @ value / (1 - dropout) if dropout else probabilities @ value
     else:
         output = scaled_dot_product_attention(query, key, value, visible, dropout, causal, scale=scale)
     return layout.pack(output.transpose(1, 2)).contiguous()

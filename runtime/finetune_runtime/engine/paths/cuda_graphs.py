@@ -10,7 +10,7 @@ from torch import Tensor
 from finetune_runtime.engine.adamw import Update
 from finetune_runtime.engine.devices import on_device, pinned, seed_dropout
 from finetune_runtime.engine.grad_sync import ReplicatedGradients
-from finetune_runtime.engine.paths.plain import Path
+from finetune_runtime.engine.paths.plain import ExecutionPath
 from finetune_runtime.engine.paths.sketch import Sketcher
 from finetune_runtime.tasks.base import Batch
 
@@ -42,7 +42,7 @@ class Recorder:
 class GraphPath:
     """Sends no gradient during the pass, since a graph does not stop for Python."""
 
-    def __init__(self, eager: Path, gradients: ReplicatedGradients, sketcher: Sketcher) -> None:
+    def __init__(self, eager: ExecutionPath, gradients: ReplicatedGradients, sketcher: Sketcher) -> None:
         self.model, self._eager, self._gradients, self._sketcher = eager.model, eager, gradients, sketcher
         self._recorder = Recorder()
         self._graphs: dict[object, tuple[Callable[[], None], Batch]] = {}

@@ -12,7 +12,7 @@ from finetune_runtime.engine.grad_sync import Gradients
 from finetune_runtime.tasks.base import Batch, Task
 
 
-class Path(Protocol):
+class ExecutionPath(Protocol):
     model: Any
 
     def lay_out(self, batch: Batch) -> Batch:

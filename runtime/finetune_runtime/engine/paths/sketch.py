@@ -43,11 +43,11 @@ class Sketcher:
         return bool(_norms(sketch).isfinite().all())
 
     def compare(
-        self, found: list[Tensor], expected: list[Tensor], shaken: Sequence[list[Tensor]] = ()
+        self, found: list[Tensor], expected: list[Tensor], perturbed: Sequence[list[Tensor]] = ()
     ) -> dict[str, str]:
         """Raises if the loss or many gradients differ. Otherwise says how far off single ones are, by name.
 
-        `shaken` are the expected result under other roundings, which show how far each tensor may stray.
+        `perturbed` are the expected result under other roundings, which show how far each tensor may stray.
         """
         sizes = _norms(expected)
         # Some gradients are zero but for rounding, as a key's bias is, and a few numbers may cancel out.
@@ -56,7 +56,7 @@ class Sketcher:
         least[0] = 0.1
         sizes = sizes.maximum(least)
         errors = _distances(found, expected).nan_to_num(torch.inf, torch.inf)
-        noise = torch.stack([0 * sizes, *(_distances(other, expected) for other in shaken)]).amax(0)
+        noise = torch.stack([0 * sizes, *(_distances(other, expected) for other in perturbed)]).amax(0)
         allowed = self._tolerance * sizes + _NOISE_ALLOWED * noise
         excess = (errors / allowed).nan_to_num(0, torch.inf)
 

@@ -1,5 +1,7 @@
 """Chooses the path that trains: each rung is written down, checked and timed, and all ranks agree on it.
 
+A rung is one of the fast paths, and the ladder is their order.
+
 A GPU of the user's kind was probably never at hand, so every job is its own hardware test. What no `except`
 can catch is left to `driver.step_down`.
 """

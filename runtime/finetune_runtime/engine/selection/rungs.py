@@ -7,7 +7,7 @@ import torch
 from finetune_runtime.engine.grad_sync import ReplicatedGradients
 from finetune_runtime.engine.paths.compiled import CompiledPath
 from finetune_runtime.engine.paths.cuda_graphs import GraphPath
-from finetune_runtime.engine.paths.plain import Path
+from finetune_runtime.engine.paths.plain import ExecutionPath
 from finetune_runtime.engine.paths.sketch import Sketcher
 from finetune_runtime.engine.paths.unpadded import UnpaddedPath, why_unsupported
 from finetune_runtime.engine.paths.working_copy import WorkingCopy
@@ -52,7 +52,7 @@ class Rungs:
             return "Too little training is left to repay compiling."
         return None
 
-    def path_of(self, rungs: list[str]) -> Path:
+    def path_of(self, rungs: list[str]) -> ExecutionPath:
         """Graphs start empty each time, and so hold no memory."""
         if not rungs:
             return self._executor.plain

@@ -12,13 +12,13 @@ from finetune_runtime.data.dataset import ArrowDataset
 from finetune_runtime.data.sampler import Indices
 from finetune_runtime.engine.devices import seed_dropout
 from finetune_runtime.engine.model import set_training
-from finetune_runtime.engine.paths.plain import Path
+from finetune_runtime.engine.paths.plain import ExecutionPath
 from finetune_runtime.engine.paths.sketch import Sketcher, WrongResult
 from finetune_runtime.engine.step import StepExecutor
 from finetune_runtime.tasks.base import Batch
 
 _MIXED_TOKENS = 2048  # few enough for the plain path, which needs the most memory
-_SHAKES = 3
+_PERTURBATIONS = 3
 _FP16_SCALE = 64  # the job's own scale may still have to find its level
 
 
@@ -33,7 +33,7 @@ class SelfCheck:
         self._longest = split.sizes.argmax(keepdims=True)
         self._scale = _FP16_SCALE / float(executor.gradients.scale) if executor.dtype == torch.float16 else 1
 
-    def against_plain(self, path: Path) -> None:
+    def against_plain(self, path: ExecutionPath) -> None:
         """Without dropout, whose masks follow the padding. Then that dropout works."""
         plain, strays = self._executor.plain, []
         with self._without_zero_matrices(path):
@@ -44,7 +44,7 @@ class SelfCheck:
             _require_none_in_all(strays or [self._compare(path, plain, shortest, None)])
             self._require_dropout(path, shortest)
 
-    def against_unpadded(self, path: Path, unpadded: Path, typical: Indices) -> None:
+    def against_unpadded(self, path: ExecutionPath, unpadded: ExecutionPath, typical: Indices) -> None:
         """With dropout, since both draw the same masks from a seed."""
         with self._without_zero_matrices(path):
             batches = map(self._batch, (typical, self._longest))
@@ -61,20 +61,22 @@ class SelfCheck:
         weight = self._scale / int(self._split.targets[rows].sum())
         return self._executor.collate(self._split, rows, 0) | {"weight": torch.tensor(weight)}
 
-    def _compare(self, path: Path, trusted: Path, batch: Batch, seed: int | None) -> dict[str, str]:
+    def _compare(
+        self, path: ExecutionPath, trusted: ExecutionPath, batch: Batch, seed: int | None
+    ) -> dict[str, str]:
         expected, found = self._gradients(trusted, batch, seed), self._gradients(path, batch, seed)
         if not self._sketcher.is_finite(expected):
             raise WrongResult("the path below it gave no finite gradient to compare with")
-        shaken: list[list[Tensor]] = []
-        for draw in range(_SHAKES):  # some models magnify any rounding
+        perturbed: list[list[Tensor]] = []
+        for draw in range(_PERTURBATIONS):  # some models magnify any rounding
             with suppress(WrongResult):
-                if not self._sketcher.compare(found, expected, shaken):
+                if not self._sketcher.compare(found, expected, perturbed):
                     return {}
-            with self._shaking(trusted.model, draw):
-                shaken.append(self._gradients(trusted, batch, seed))
-        return self._sketcher.compare(found, expected, shaken)
+            with self._perturbing(trusted.model, draw):
+                perturbed.append(self._gradients(trusted, batch, seed))
+        return self._sketcher.compare(found, expected, perturbed)
 
-    def _gradients(self, path: Path, batch: Batch, seed: int | None) -> list[Tensor]:
+    def _gradients(self, path: ExecutionPath, batch: Batch, seed: int | None) -> list[Tensor]:
         path.model.eval() if seed is None else set_training(path.model)
         batch = path.lay_out(batch)
         path.prepare(batch, True)
@@ -82,8 +84,8 @@ class SelfCheck:
         path.backward(batch, True, False)
         return self._sketcher.sketch()
 
-    def _require_dropout(self, path: Path, batch: Batch) -> None:
-        def loss(of: Path, seed: int) -> Tensor:
+    def _require_dropout(self, path: ExecutionPath, batch: Batch) -> None:
+        def loss(of: ExecutionPath, seed: int) -> Tensor:
             set_training(of.model)
             seed_dropout(seed, self._executor.device)
             return of.forward(self._executor.task.loss, of.lay_out(batch))
@@ -96,7 +98,7 @@ class SelfCheck:
             raise WrongResult("its dropout does not change with the seed")
 
     @contextmanager
-    def _without_zero_matrices(self, path: Path) -> Iterator[None]:
+    def _without_zero_matrices(self, path: ExecutionPath) -> Iterator[None]:
         """LoRA's B and a new image head start at zero. Behind them every gradient is zero, on any path."""
         matrices = [weight.data for weight in self._executor.weights.values() if weight.ndim > 1]
         used = (
@@ -117,12 +119,12 @@ class SelfCheck:
             path.refresh()
 
     @contextmanager
-    def _shaking(self, model: Any, seed: int) -> Iterator[None]:
+    def _perturbing(self, model: Any, seed: int) -> Iterator[None]:
         """Moves each layer's output by about one rounding, as another kernel might."""
         random = torch.Generator(self._executor.device).manual_seed(seed)
         size = max(torch.finfo(self._executor.dtype).eps, 2**-14) / 3
 
-        def shaken(_: Any, __: Any, output: Tensor) -> Tensor:
+        def perturbed(_: Any, __: Any, output: Tensor) -> Tensor:
             return torch.addcmul(
                 output, output.detach(), torch.empty_like(output).normal_(0, size, generator=random)
             )
@@ -130,7 +132,7 @@ class SelfCheck:
         with ExitStack() as hooks:
             for layer in model.modules():
                 if hasattr(layer, "weight"):
-                    hooks.enter_context(layer.register_forward_hook(shaken))
+                    hooks.enter_context(layer.register_forward_hook(perturbed))
             yield
 
 

@@ -1,1 +1,1 @@
-"""`finetune run`: a job on this machine's own Ray."""
+"""`finetune run`: a job on this machine."""

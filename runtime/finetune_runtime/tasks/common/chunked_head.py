@@ -103,10 +103,10 @@ def _cross_entropy(logits: Tensor, labels: Tensor, size: int, cap: float | None,
         torch.mul(squashed, cap, out=logits)
     if size < logits.shape[1]:
         logits[:, size:] = -torch.inf
-    chances = logits.log_softmax(-1, dtype=torch.float32)
-    of_true = chances.gather(1, true)
+    log_probabilities = logits.log_softmax(-1, dtype=torch.float32)
+    of_true = log_probabilities.gather(1, true)
     if learns:
-        logits.copy_(chances.exp_()).scatter_(1, true, of_true.expm1().to(logits.dtype))
+        logits.copy_(log_probabilities.exp_()).scatter_(1, true, of_true.expm1().to(logits.dtype))
         if cap:
             logits.mul_(1 - squashed * squashed)
     return -(of_true[:, 0] * (labels != NO_LABEL)).sum()

@@ -42,10 +42,10 @@ class ClassCounts:
     @property
     def matthews_correlation(self) -> float:
         rows = self.true.sum()
-        distributed = (rows**2 - self.true @ self.true) * (rows**2 - self.predicted @ self.predicted)
+        denominator = (rows**2 - self.true @ self.true) * (rows**2 - self.predicted @ self.predicted)
         return (
-            float((self.right.sum() * rows - self.true @ self.predicted) / distributed**0.5)
-            if distributed
+            float((self.right.sum() * rows - self.true @ self.predicted) / denominator**0.5)
+            if denominator
             else 0.0
         )
 

@@ -38,8 +38,8 @@ class _InBlocks(torch.autograd.Function):
         for block, places, factor, part in _blocks(
             logits, true.clamp(min=0), scale * (true != NO_LABEL), gradient
         ):
-            chances = block.softmax(-1, dtype=torch.float32)
-            part.copy_(chances.scatter_(1, places, chances.gather(1, places) - 1).mul_(factor))
+            probabilities = block.softmax(-1, dtype=torch.float32)
+            part.copy_(probabilities.scatter_(1, places, probabilities.gather(1, places) - 1).mul_(factor))
         return gradient, None
 
 

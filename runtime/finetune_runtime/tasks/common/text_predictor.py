@@ -10,7 +10,7 @@ from finetune_api.base import Json
 from finetune_runtime.data.sampler import RowRng
 from finetune_runtime.models.loader import Loaded, ModelLoader
 from finetune_runtime.tasks.base import Batch, top_labels
-from finetune_runtime.tasks.common.classifier import Predictor
+from finetune_runtime.tasks.common.predictor import Predictor
 from finetune_runtime.tasks.common.tokens import TOKEN_IDS, load_for_tokenizer, padded
 
 _SHOWN_CHARACTERS = 600
@@ -55,7 +55,7 @@ class TextPredictor(Predictor):
 
     def collate(self, rows: pa.RecordBatch, rng: RowRng) -> Batch:
         batch = padded(rows, self.processor.pad_token_id, self.pads_on_left)
-        return batch | {"labels": self.targets(rows)}
+        return batch | {"labels": self.label_tensor(rows)}
 
     @classmethod
     def predict(cls, pipeline: Any, given: str, chat: bool) -> Json:

@@ -11,7 +11,7 @@ STEPS_AHEAD = 2
 """How far Python may be ahead of the GPU. That keeps it busy, and still lets an evicted job stop soon."""
 
 
-class Losses:
+class LossBuffer:
     def __init__(self, total_steps: int, device: torch.device) -> None:
         self._on_gpu = device.type == "cuda"
         self.values = torch.zeros(total_steps, pin_memory=self._on_gpu)
