@@ -59,4 +59,4 @@ TIMINGS = {
     "speed-resnet": ["resnet-jpeg"],
     "speed-8b": ["lora-8b"],
 }
-CONTENDERS = ["ours", "bf16", "compiled", "trl", "unsloth", "unsloth-graphs"]
+CONTENDERS = ["ours", "tuned", "compiled", "trl", "unsloth", "unsloth-graphs"]

@@ -22,7 +22,7 @@ import torch
 from benchmarks.steps.arithmetic import needed_per_step, peak_per_second
 from benchmarks.steps.cases import CASES, write_case
 from benchmarks.steps.contenders import SFT_PEERS, TRAINER_SETTINGS
-from benchmarks.steps.stopwatch import DEVICE, PROFILED_STEPS, Rules
+from benchmarks.steps.stopwatch import DEVICE, DTYPE, PROFILED_STEPS, Rules
 from benchmarks.steps.turns import warming_up
 from finetune_runtime.utils.logs import capture_libraries
 from finetune_runtime.utils.startup import CPU_TUNING
@@ -121,7 +121,7 @@ def main() -> None:
     capture_libraries()
     deadline, peak = time.monotonic() + 60 * options.minutes, peak_per_second()
     hardware = torch.cuda.get_device_name() if ON_GPU else f"{torch.get_num_threads()} CPU threads"
-    print(f"{hardware}, {peak / 1e12:.2f} TFLOP/s in bf16, torch {torch.__version__}")
+    print(f"{hardware}, {peak / 1e12:.2f} TFLOP/s in {DTYPE}, torch {torch.__version__}")
     print(f"| Case | Trainer | {' | '.join(_COLUMNS)} | Of peak | Path |")
     print("|---" * (len(_COLUMNS) + 4) + "|")
     if options.profiles:

@@ -10,7 +10,7 @@ import transformers
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.steps.cases import config_in
-from benchmarks.steps.stopwatch import DEVICE
+from benchmarks.steps.stopwatch import DEVICE, DTYPE
 from finetune_runtime.data.dataset import ArrowDataset
 from finetune_runtime.data.sampler import BatchSampler, RowRng
 from finetune_runtime.engine.devices import on_device
@@ -22,7 +22,7 @@ from finetune_runtime.tasks.common.cross_entropy import BLOCK_LOGITS
 
 def peak_per_second() -> float:
     size = 8192 if DEVICE.type == "cuda" else 2048
-    matrix, best = torch.randn(size, size, dtype=torch.bfloat16, device=DEVICE), 0.0
+    matrix, best = torch.randn(size, size, dtype=DTYPE, device=DEVICE), 0.0
     for _ in range(10):
         began = time.perf_counter()
         (matrix @ matrix)[0, 0].item()

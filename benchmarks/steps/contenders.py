@@ -9,17 +9,20 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from benchmarks.steps.cases import config_in
-from benchmarks.steps.stopwatch import DEVICE, Rules, Stopwatch
+from benchmarks.steps.stopwatch import DEVICE, DTYPE, Rules, Stopwatch
 from benchmarks.steps.turns import end_turn
 from finetune_runtime.data.sampler import BatchSampler, Indices
 from finetune_runtime.utils.logs import capture_own
 
+BF16 = torch.bfloat16 == DTYPE
 TRAINER_SETTINGS: dict[str, dict[str, Any]] = {
     "recipe": {},  # also padded to the maximum length
     "defaults": {},
-    "bf16": {"bf16": True},
-    "compiled": {"bf16": True, "torch_compile": True}
+    "tuned": {"bf16": BF16},  # for images, also channels-last and loader processes
+    "compiled": {"bf16": BF16, "torch_compile": True}
     | ({"torch_compile_mode": "reduce-overhead"} if DEVICE.type == "cuda" else {}),
 }
 SFT_PEERS = ("trl", "unsloth", "unsloth-graphs")

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 import transformers
 
-from benchmarks.steps.contenders import TRAINER_SETTINGS, repeating
+from benchmarks.steps.contenders import BF16, TRAINER_SETTINGS, repeating
 from benchmarks.steps.stopwatch import DEVICE, Rules
 from finetune_runtime.data.dataset import ArrowDataset
 from finetune_runtime.data.sampler import BatchSampler
@@ -57,7 +57,7 @@ def trainer(config: Any, rules: Rules, name: str) -> transformers.Trainer:
         collate: Any = transformers.DataCollatorForSeq2Seq(task.processor, pad_to_multiple_of=multiple)
     elif config.spec.task == "image-classification":
         collate = partial(_collate_images, task.processor)
-        if name in ("bf16", "compiled"):
+        if name in ("tuned", "compiled"):
             model = model.to(memory_format=torch.channels_last)
             settings["dataloader_num_workers"] = (os.cpu_count() or 1) - 1 if DEVICE.type == "cuda" else 0
     elif name == "recipe" and task.labels:
@@ -77,7 +77,7 @@ def sft_trainer(config: Any, rules: Rules, name: str) -> transformers.Trainer:
     import trl
 
     settings = _settings(config, rules) | {
-        "bf16": True,
+        "bf16": BF16,
         "gradient_checkpointing": False,
         "completion_only_loss": True,
     }

@@ -11,8 +11,11 @@ import torch
 
 from benchmarks.processes import peak_memory
 from benchmarks.steps.turns import wait_for_turn
+from finetune_runtime.engine.devices import choose_dtype
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+DTYPE = choose_dtype("auto", DEVICE)
+"""Ours, and the peers' too: emulated bf16 would hold them back."""
 PROFILED_STEPS = 5
 
 
