@@ -94,6 +94,9 @@ RETRYABLE = frozenset(
 WITHOUT_RETRY = frozenset({Reason.STOPPED, Reason.PATH_FAILED})
 """Another attempt follows these, and spends no retry."""
 
+FAULTS = RETRYABLE | {Reason.PATH_FAILED}
+"""What interrupts a job against its will, without ending it."""
+
 BAD_INPUT = frozenset(
     {
         Reason.INVALID_SPEC,

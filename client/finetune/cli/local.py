@@ -91,10 +91,12 @@ def render(file: Path, changes: tuple[str, ...]) -> None:
 
 def _local_run(job: FineTuneJob, run_dir: str | None) -> "LocalRun":
     with needing_train_extra():
-        from finetune_runtime.entrypoints.local.built_in import LocalBuiltIn
-        from finetune_runtime.entrypoints.local.script import LocalScript
+        kind: type[LocalRun]
+        if job.spec.custom:
+            from finetune_runtime.entrypoints.local.script import LocalScript as kind
+        else:
+            from finetune_runtime.entrypoints.local.built_in import LocalBuiltIn as kind
     scratch = tempfile.TemporaryDirectory(prefix="finetune-", ignore_cleanup_errors=True)
-    kind = LocalScript if job.spec.custom else LocalBuiltIn
     return kind(job, job.base, Path(click.get_current_context().with_resource(scratch)), run_dir)
 
 

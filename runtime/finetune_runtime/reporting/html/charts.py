@@ -4,7 +4,7 @@ import html
 from collections import defaultdict
 
 from finetune_api.base import Json
-from finetune_api.reasons import RETRYABLE, Reason
+from finetune_api.reasons import FAULTS, Reason
 from finetune_api.status import Attempt
 from finetune_runtime.run_folder.metrics import MetricPoint
 
@@ -47,7 +47,7 @@ def _line(name: str, values: dict[int, float]) -> Json:
 
 def _mark(attempt: Attempt) -> Json | None:
     evicted = attempt.reason == Reason.STOPPED
-    if attempt.last_step is None or not (evicted or attempt.reason in (*RETRYABLE, Reason.PATH_FAILED)):
+    if attempt.last_step is None or not (evicted or attempt.reason in FAULTS):
         return None
     colour = "#ca8a04" if evicted else "#dc2626"
     text = {"text": "paused" if evicted else "fault", "font": {"size": 11, "color": colour}}

@@ -5,7 +5,7 @@ from datetime import timedelta
 from importlib.resources import files
 
 from finetune_api.protocol import REPORT_FILE
-from finetune_api.reasons import RETRYABLE, Reason
+from finetune_api.reasons import FAULTS, Reason
 from finetune_api.result import Result, Trial
 from finetune_runtime.reporting.html.charts import charts_of
 from finetune_runtime.reporting.html.timing import seconds_spent
@@ -74,7 +74,7 @@ def _state(last_end: str | None, result: Result | None) -> str:
         return "In progress"
     if last_end == Reason.STOPPED:
         return "Stopped"
-    return "Interrupted" if last_end in (*RETRYABLE, Reason.PATH_FAILED) else "Failed"
+    return "Interrupted" if last_end in FAULTS else "Failed"
 
 
 def _drawn(trials: list[Trial], winner: int | None) -> list[Trial]:
