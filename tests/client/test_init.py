@@ -126,6 +126,12 @@ def test_it_reads_what_check_reads(workspace):
             {"text": 1, "textPair": 2, "label": 3},
         ),
         (
+            ("id", "review", "helpfulness"),
+            lambda n, text, _: (n, text, {3: "n/a", 7: "", 11: "NaN"}.get(n, n % 20 / 4)),
+            "text-regression",
+            {"text": "review", "label": "helpfulness"},
+        ),
+        (
             None,
             lambda n, text, _: (text, f"{n % 5},{n % 3 + 5}" if n % 6 == 0 else n % 8, f"id{n}"),
             "multi-label-classification",

@@ -22,16 +22,18 @@ class Number(Target):
 
     @classmethod
     def recognize(cls, values: list[str], by_name: bool) -> bool:
-        """Whole numbers may as well be classes."""
-        numbers = list(map(_number, values))
-        fractions = [number for number in numbers if number and number % 1]
-        return None not in numbers and len(set(fractions)) > 5 and len(fractions) > len(values) / 3
+        """Whole numbers may as well be classes. A few bad cells are left for `parse` to name."""
+        filled = [value for value in values if value.strip()]
+        numbers = [number for number in map(_number, filled) if number is not None]
+        fractions = [number for number in numbers if number % 1]
+        is_numeric = len(numbers) >= 0.8 * len(filled)
+        return is_numeric and len(set(fractions)) > 5 and len(fractions) > len(numbers) / 3
 
     @classmethod
     def likeness(cls, values: list[str]) -> tuple[float, ...]:
         return (
-            sum(_number(value) is not None for value in values),
             cls.recognize(values, False),
+            sum(_number(value) is not None for value in values),
             -len(set(values)),
         )
 
