@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 import transformers
 from scipy.stats import pearsonr, spearmanr
 from sklearn.metrics import f1_score
@@ -36,7 +37,7 @@ class Case:
 
 CASES = {
     "stsb": Case("text-regression", "csv", {"text": 1, "textPair": 2, "label": 3}, 2, 1e-4),
-    "goemotions": Case("multi-label-classification", "tsv", {"text": 1, "labels": 2}, 1, 5e-4),
+    "goemotions": Case("multi-label-classification", "tsv", {"text": 1, "labels": 2}, 1, 2e-4),
 }
 
 
@@ -88,8 +89,10 @@ def peer(case: Case, model: str, data: Path, folder: Path, seed: int) -> transfo
         save_strategy="no",
         disable_tqdm=True,
     )
-    splits = (rows_of(case, data / f"{split}.{case.suffix}", tokenizer) for split in ("train", "dev"))
+    splits = [rows_of(case, data / f"{split}.{case.suffix}", tokenizer) for split in ("train", "dev")]
     network = transformers.AutoModelForSequenceClassification.from_pretrained(model, **head)
+    if model == MODEL and "labels" in case.columns:  # the same start as ours
+        network.classifier.bias.data = torch.tensor([row["labels"] for row in splits[0]]).mean(0).logit()
     return transformers.Trainer(network, settings, None, *splits, tokenizer)
 
 

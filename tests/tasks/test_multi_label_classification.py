@@ -121,6 +121,18 @@ def test_the_field_that_the_api_server_cannot_check_is_checked_here(task, labels
         parse_job(manifest(task=task, data={"columns": {"labels": labels}}))
 
 
+@pytest.mark.parametrize("lora", [None, {}])
+def test_a_new_head_s_bias_starts_at_each_class_s_share_of_the_rows(workspace, lora):
+    cells = ["common|rare", *["common"] * 7, "", ""] * 10
+    write_csv(workspace / "a.csv", [("a plum", cell) for cell in cells], ("text", "labels"))
+    data, training = {"train": "a.csv", "validation": "a.csv"}, {"maxSteps": 1, "learningRate": 1e-9}
+    train(config_for(workspace, task=TASK, data=data, training=training, model={"lora": lora}))
+
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(workspace / "run/model")
+    shares = dict(zip(model.config.id2label.values(), model.classifier.bias.sigmoid().tolist(), strict=True))
+    assert shares == pytest.approx({"common": 0.8, "rare": 0.1}, abs=0.005)
+
+
 def test_the_reported_metrics_are_scikit_learns_of_what_the_export_predicts(workspace):
     result, _ = train(config_for(workspace, task=TASK, training={"precision": "fp32", "epochs": 20}))
 

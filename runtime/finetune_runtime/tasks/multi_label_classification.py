@@ -12,10 +12,11 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from finetune_api.base import Json
 from finetune_runtime.data.dataset import ArrowDataset
+from finetune_runtime.models.loader import Loaded, ModelLoader
 from finetune_runtime.run_folder.findings import Findings, Mistake
 from finetune_runtime.tasks.base import Batch, Evaluator, Outputs, logits_of
 from finetune_runtime.tasks.common.class_counts import ClassCounts
-from finetune_runtime.tasks.common.predictor import worst_rows
+from finetune_runtime.tasks.common.predictor import last_layer, worst_rows
 from finetune_runtime.tasks.common.text_predictor import TextPredictor
 
 _SHOWN_LABELS = 8
@@ -23,6 +24,18 @@ _SHOWN_LABELS = 8
 
 class MultiLabelClassification(TextPredictor):
     problem_type = "multi_label_classification"
+
+    def load_model(self, loader: ModelLoader) -> Loaded:
+        """A new head's bias starts at each class's share of the rows (Lin et al., "Focal Loss", 2017).
+
+        Most marks are 0. From even odds, the encoder may learn to say so by ignoring the text, for good.
+        """
+        loaded = super().load_model(loader)
+        name, head = last_layer(loaded.model, len(self.labels))
+        if f"{name}.bias" in loaded.missing_keys:
+            shares = torch.tensor([self.statistics[label] for label in self.labels])
+            head.bias.data.copy_(shares.logit())
+        return loaded
 
     def label_tensor(self, rows: pa.RecordBatch) -> Tensor:
         marks, labels = np.zeros((len(rows), len(self.labels)), dtype=np.float32), rows["labels"]

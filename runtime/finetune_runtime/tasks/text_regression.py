@@ -11,14 +11,14 @@ import numpy as np
 import pyarrow as pa
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from finetune_api.base import Json
 from finetune_runtime.data.dataset import ArrowDataset
 from finetune_runtime.models.loader import Loaded, ModelLoader
 from finetune_runtime.run_folder.findings import Findings, Mistake
 from finetune_runtime.tasks.base import Batch, Evaluator, Outputs, logits_of
-from finetune_runtime.tasks.common.predictor import worst_rows
+from finetune_runtime.tasks.common.predictor import last_layer, worst_rows
 from finetune_runtime.tasks.common.text_predictor import TextPredictor
 
 Numbers = NDArray[np.float64]
@@ -34,7 +34,7 @@ class TextRegression(TextPredictor):
 
     def load_model(self, loader: ModelLoader) -> Loaded:
         loaded = super().load_model(loader)
-        name, head = _head(loaded.model)
+        name, head = last_layer(loaded.model, 1)
         mean, deviation = self.statistics["mean"], self.statistics["deviation"]
         has_bias = head.bias is not None
         self.shift, self.scale = (mean, deviation) if has_bias else (0.0, float(np.hypot(mean, deviation)))
@@ -52,7 +52,7 @@ class TextRegression(TextPredictor):
         return RegressionEvaluator(self)
 
     def finish_model(self, model: Any) -> None:
-        _rescale(_head(model)[1], self.scale, self.shift)
+        _rescale(last_layer(model, 1)[1], self.scale, self.shift)
 
     @classmethod
     def predict(cls, pipeline: Any, given: str, chat: bool) -> Json:
@@ -90,14 +90,6 @@ class RegressionEvaluator(Evaluator):
                 for at, row in worst_rows(outputs, outputs["loss"] > 0, rows)
             ]
         )
-
-
-def _head(model: Any) -> tuple[str, Any]:
-    """Under LoRA, the trained copy comes after the frozen one."""
-    layers = model.named_modules()
-    return [(name, layer) for name, layer in layers if type(layer) is nn.Linear and layer.out_features == 1][
-        -1
-    ]
 
 
 def _rescale(head: Any, scale: float, shift: float) -> None:

@@ -64,6 +64,7 @@ class LabelSet(Target):
             raise bad_data(source, f"no row has a label. Check spec.data.columns.{self.name}.")
         self._encoder = _numbered(names) if names else fit_label_encoder(source, self._counters(), self.data)
         self.class_names = self._encoder.names
+        self.statistics = self._shares()
 
     def encode(self, cells: list[str]) -> Any:
         import pyarrow as pa
@@ -73,6 +74,16 @@ class LabelSet(Target):
 
     def classes_in(self, encoded: Any) -> Any:
         return encoded.combine_chunks().flatten().to_numpy()
+
+    def _shares(self) -> dict[str, float]:
+        """Of the training rows, for each class. Smoothed, so that none is 0 or 1."""
+        cells, counts = self._cells["train"], [0.5] * len(self.class_names)
+        for cell, count in cells.items():
+            for number in {self._encoder.numbers[label] for label in self._labels[cell]}:
+                counts[number] += count
+        return {
+            name: count / (cells.total() + 1) for name, count in zip(self.class_names, counts, strict=True)
+        }
 
     def _counters(self) -> dict[str, LabelCounter]:
         counters = {split: LabelCounter(self.name) for split in self._cells}

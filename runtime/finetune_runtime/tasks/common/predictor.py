@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from torch import Tensor
+from torch import Tensor, nn
 
 from finetune_runtime.data.dataset import ArrowDataset
 from finetune_runtime.tasks.base import Outputs, Task
@@ -34,6 +34,12 @@ class Predictor(Task):
     @abstractmethod
     def preview(self, row: dict[str, Any]) -> dict[str, str]:
         """A preprocessed row as a report shows it: its `text` or its `image`."""
+
+
+def last_layer(model: Any, outputs: int) -> tuple[str, Any]:
+    """Its name too. Under LoRA, the trained copy comes after the frozen one."""
+    linear = [(name, layer) for name, layer in model.named_modules() if type(layer) is nn.Linear]
+    return [(name, layer) for name, layer in linear if layer.out_features == outputs][-1]
 
 
 def worst_rows(outputs: Outputs, wrong: Any, rows: ArrowDataset) -> list[tuple[Any, dict[str, Any]]]:
