@@ -124,6 +124,11 @@ CASES = {
         "Queued WaitingForAdmissionCheck",
         [],
     ),
+    "reserved, with no checks listed yet": (
+        queued(workload=workload(condition("QuotaReserved"))),
+        "Queued WaitingForQuota",
+        [],
+    ),
     "new queue": (queued(MOVED), "Queued WaitingForQuota", MOVE),
     "new queue, unsuspended": (
         queued(MOVED, workload=SUSPENDED),

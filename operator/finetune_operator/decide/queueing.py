@@ -107,6 +107,8 @@ def _why_queued(observed: Observed) -> PhaseResult:
         pending = [
             check for check in nested_get(status, "admissionChecks") or [] if check["state"] != "Ready"
         ]
+        if not pending:  # Kueue lists the checks, or admits the job, in a later write
+            return _queued(Reason.WAITING_FOR_QUOTA, "Quota is reserved. Waiting for Kueue to admit the job.")
         checks = "; ".join(
             f"{check['name']} is {check['state']} {check.get('message', '')}" for check in pending
         )
