@@ -13,7 +13,9 @@ import tomllib; project = tomllib.load(open('/tmp/pyproject.toml', 'rb'))['proje
  for extra, packages in project['optional-dependencies'].items() if extra != 'dev']"
 
 FROM ${BASE_IMAGE} AS python
-RUN python -m venv /opt/venv && useradd --uid 1000 --create-home finetune
+# Python's images leave out the standard library's bytecode, so each of Ray's many processes would compile it again.
+RUN python -m compileall -q -x 'site-packages|/tests?/' "$(python -c "import sysconfig; print(sysconfig.get_path('stdlib'))")" \
+    && python -m venv /opt/venv && useradd --uid 1000 --create-home finetune
 ENV PATH=/opt/venv/bin:$PATH HOME=/home/finetune PYTHONUNBUFFERED=1 PIP_NO_CACHE_DIR=1
 WORKDIR /home/finetune
 

@@ -72,3 +72,10 @@ def test_the_operator_image_is_small_and_not_root():
         "exec", "deployment/finetune-operator", "--", "python", "-c", probe, namespace=OPERATOR_NAMESPACE
     )
     assert found.split() == ["1000", "None", "None"]
+
+
+def test_the_image_has_bytecode_for_all_that_ray_imports():
+    said = in_shell("sh", "-c", "python -v -c 'import ray' 2>&1").splitlines()
+    loaded = [line for line in said if line.startswith("# code object from")]
+    assert len(loaded) > 100
+    assert [line for line in loaded if ".pyc" not in line] == []
