@@ -10,7 +10,8 @@ SERVICES ?= $(HOME)/.cache/finetune-services
 GPU_PYTHON ?= $(or $(wildcard $(BIN)/python),python3)
 PYTHONS ?= $(HOME)/.cache/finetune-pythons
 
-.PHONY: install demo lint format test test-pythons test-services test-cluster cluster-parts gpu-check soak generate constraints images
+.PHONY: install demo lint format test test-pythons test-services test-cluster gpu-check soak generate constraints images
+.PHONY: services pythons cluster-tools cluster-programs cluster-images
 
 install: .venv/installed
 
@@ -38,30 +39,38 @@ test: install
 	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile \
 		--ignore tests/cluster --ignore tests/services --ignore tests/pythons $(PYTEST_ARGS)
 
-test-pythons: install
-	tests/pythons/install $(PYTHONS)
+test-pythons: pythons
 	PYTHONS=$(PYTHONS) $(BIN)/pytest tests/pythons $(PYTEST_ARGS)
 
 test-services test-cluster: export PATH := $(PATH):$(SERVICES)/bin
 
-test-services: install
-	tests/services/install $(SERVICES)
+test-services: install services
 	$(BIN)/pytest tests/services $(PYTEST_ARGS)
 
 # With TEST_KUBECONFIG, against that cluster and the images named above. Otherwise against one of its own.
-test-cluster: install
-	tests/services/install $(SERVICES)
+test-cluster: install services
 ifdef TEST_KUBECONFIG
 	KUBECONFIG=$(TEST_KUBECONFIG) $(BIN)/pytest tests/cluster $(PYTEST_ARGS) \
 		--operator-image $(OPERATOR_IMAGE) --workloads-image $(WORKLOADS_IMAGE) --ray-image $(RAY_IMAGE)
 else
-	$(MAKE) cluster-parts
+	$(MAKE) cluster-programs cluster-images
 	$(HARNESS)/with-cluster $(BIN)/pytest tests/cluster $(PYTEST_ARGS) \
 		--operator-image localhost/finetune-operator:test --workloads-image localhost/finetune-workloads:test
 endif
 
-cluster-parts:
+services:
+	tests/services/install $(SERVICES)
+
+pythons: install
+	tests/pythons/install $(PYTHONS)
+
+cluster-tools:
 	$(HARNESS)/install
+
+cluster-programs: cluster-tools
+	$(HARNESS)/build-programs
+
+cluster-images: cluster-tools
 	$(HARNESS)/build-images
 
 # It installs nothing, since a GPU host may have no network.
