@@ -3,9 +3,11 @@
 import json
 import subprocess
 from dataclasses import dataclass
+from functools import cache
 
 import yaml
 
+from finetune.cluster.api import Api
 from tests.hooks import hold
 from tests.samples import manifest, merged
 from tests.waiting import until
@@ -38,6 +40,12 @@ def kubectl(*arguments, stdin=None, check=True, namespace=NAMESPACE):
 
 def get(*arguments, namespace=NAMESPACE):
     return json.loads(kubectl("get", *arguments, "-o", "json", namespace=namespace))
+
+
+@cache
+def _api():
+    """For what is polled: starting kubectl twice a second takes time from the pods."""
+    return Api.from_kubeconfig(None, None)
 
 
 def apply(*objects, namespace=NAMESPACE):
@@ -136,7 +144,8 @@ class Job:
 
     @property
     def status(self):
-        return get("ftj", self.name, namespace=self.namespace).get("status", {})
+        path = f"/apis/finetune.dev/v1alpha1/namespaces/{self.namespace}/finetunejobs/{self.name}"
+        return _api().request("GET", path).get("status", {})
 
     def until(self, holds, seconds=240):
         def probe():
