@@ -8,6 +8,7 @@ from functools import cache
 import yaml
 
 from finetune.cluster.api import Api
+from finetune_api.job import API_VERSION, PLURAL
 from tests.hooks import hold
 from tests.samples import manifest, merged
 from tests.waiting import until
@@ -144,7 +145,7 @@ class Job:
 
     @property
     def status(self):
-        path = f"/apis/finetune.dev/v1alpha1/namespaces/{self.namespace}/finetunejobs/{self.name}"
+        path = f"/apis/{API_VERSION}/namespaces/{self.namespace}/{PLURAL}/{self.name}"
         return _api().request("GET", path).get("status", {})
 
     def until(self, holds, seconds=240):
