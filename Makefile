@@ -58,6 +58,11 @@ else
 		--operator-image localhost/finetune-operator:test --workloads-image localhost/finetune-workloads:test
 endif
 
+# Optimizing the tests' Go programs would take longer than they run.
+services cluster-programs: export GOFLAGS := '-gcflags=all=-N -l -dwarf=false' '-ldflags=-s -w'
+services cluster-programs: export CGO_ENABLED := 0
+services cluster-programs: export GOGC := 400
+
 services:
 	tests/services/install $(SERVICES)
 
@@ -70,7 +75,7 @@ cluster-tools:
 cluster-programs: cluster-tools
 	$(HARNESS)/build-programs
 
-cluster-images: cluster-tools
+cluster-images: cluster-tools install
 	$(HARNESS)/build-images
 
 # It installs nothing, since a GPU host may have no network.

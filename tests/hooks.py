@@ -44,6 +44,13 @@ def patch(module):
 
     module.Trainer._take_step = held
 """
+_SLOW = """
+def patch(module):
+    take_step = module.Trainer._take_step
+    module.Trainer._take_step = lambda trainer: (time.sleep(0.2 * (trainer._step > 30)), take_step(trainer))
+"""
+SLOW = _SLOW + _ON_IMPORT.format(module="trainer")
+"""A long job leaves the cores to others."""
 CRASH, HANG = "os.kill(os.getpid(), signal.SIGSEGV)", "time.sleep(600)"
 
 

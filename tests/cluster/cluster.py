@@ -22,6 +22,8 @@ TWO_PODS = {
     "training": {"maxSteps": 200, "validateEverySteps": 50},
     "checkpoint": {"everySeconds": 0},
 }
+SHARED_JOB = "running"
+"""The name of a job, and of its fixture, that lasts from one test to the next."""
 RELEASE_FILE = "/tmp/released"
 CONFINED = {
     "allowPrivilegeEscalation": False,
@@ -136,6 +138,12 @@ def held_after(steps):
 def submit(name, **changes):
     apply(cluster_manifest(name, **changes))
     return Job(name)
+
+
+def delete_jobs(but="none"):
+    kubectl("delete", "ftj", f"--field-selector=metadata.name!={but}")
+    theirs = f"finetune.dev/job,finetune.dev/job!={but}"
+    until(lambda: not get("pods,rayjobs", "-l", theirs)["items"], 120, 0.5)
 
 
 @dataclass

@@ -1,10 +1,26 @@
 """Without a cluster these tests fail; they never skip."""
 
+from types import SimpleNamespace
+
 import pytest
 
-from tests.cluster.cluster import OPERATOR_NAMESPACE, TWO_PODS, get, kubectl, operator_log, submit
+from tests.cluster.cluster import (
+    NEVER_STARTS,
+    OPERATOR_NAMESPACE,
+    SHARED_JOB,
+    TWO_PODS,
+    apply,
+    core_object,
+    delete_jobs,
+    held_after,
+    kubectl,
+    operator_log,
+    submit,
+)
 from tests.cluster.installation import await_operator, install
 from tests.waiting import until
+
+NEIGHBOUR = "finetune-test-neighbour"
 
 
 def pytest_addoption(parser):
@@ -34,17 +50,30 @@ def clean_slate(request):
     if request.session.testsfailed > failures:
         print(kubectl("get", "ftj", "-o", "yaml"), kubectl("get", "pods,rayjobs,workloads"))
         print(*operator_log().splitlines()[-10:], sep="\n")
-    kubectl("delete", "ftj", "--all")
-    until(lambda: not get("pods,rayjobs", "-l", "finetune.dev/job")["items"], 120, 0.5)
+    delete_jobs(but=SHARED_JOB if SHARED_JOB in request.fixturenames else "none")
 
 
 @pytest.fixture(scope="session")
 def undisturbed(installed):
-    """The weights that `TWO_PODS` ends with."""
-    job = submit("undisturbed", **TWO_PODS)
-    job.until_phase("Succeeded")
+    """What is seen of `TWO_PODS` when nothing befalls it, while another job waits for its place."""
+    job, seen = submit("1.undisturbed-" + "x" * 60, **TWO_PODS, **held_after(60)), SimpleNamespace()
+    job.until_training(steps=60)
+    second = submit("second", **NEVER_STARTS)
+    seen.running = job.until(lambda status: "checkpoint" in status)
+    seen.waiting = second.until(lambda status: status.get("queuePosition"))
+    seen.pods = [len(pods) for pods in (job.pods("head"), job.pods("worker"), second.pods())]
+
+    job.release()
+    kubectl("wait", "--for=condition=Succeeded", f"ftj/{job.name}", "--timeout=240s")
+    second.until_phase("Starting")
     job.until_no_pods()
-    return job.weights()
+    seen.name, seen.status, seen.events, seen.weights = job.name, job.status, job.events(), job.weights()
+    seen.table = kubectl("get", "ftj", job.name)
+
+    job.patch(ttlSecondsAfterFinished=1)
+    until(lambda: kubectl("get", "ftj", job.name, check=False).returncode)
+    delete_jobs()
+    return seen
 
 
 @pytest.fixture
@@ -60,3 +89,12 @@ def operator_switch():
 
     yield switch
     switch(True)
+
+
+@pytest.fixture
+def neighbour():
+    """Another tenant's namespace."""
+    apply(core_object("Namespace", NEIGHBOUR))
+    until(lambda: kubectl("get", "serviceaccount", "default", namespace=NEIGHBOUR, check=False).stdout)
+    yield NEIGHBOUR
+    kubectl("delete", "ftj,pods", "--all", namespace=NEIGHBOUR)

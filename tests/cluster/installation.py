@@ -1,6 +1,8 @@
 """Installs the chart and a team's namespace, with a claim that holds the given folder's files."""
 
 import json
+import re
+import shlex
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +17,7 @@ from tests.cluster.cluster import (
     queue_objects,
     replicas,
 )
+from tests.manual import ROOT, block_with
 from tests.waiting import until
 
 CHART = Path(__file__).parents[2] / "charts/finetune-operator"
@@ -32,6 +35,20 @@ def install_chart(values):
     """Returns once only new replicas are left, and one of them acts."""
     helm("upgrade", "--install", "finetune", CHART, "--values=-", stdin=json.dumps(values))
     await_operator()
+
+
+def install_as_told(page, values, *changes):
+    """By a guide's commands, with the tests' images."""
+    commands = block_with("helm install", page)
+    for kind, image in values["images"].items():
+        commands = re.sub(rf"\$?REGISTRY/finetune-{kind}:\S+", image, commands)
+    commands = commands.replace("--create-namespace", shlex.join(["--create-namespace", *changes]))
+    done = subprocess.run(
+        ["bash", "-ec", f"BUCKET=models; {commands}"], cwd=ROOT, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    await_operator()
+    return done.stdout
 
 
 def await_operator():

@@ -55,9 +55,7 @@ def object_store(workloads_image):
     kubectl("delete", "pod,service,secret", "s3", "--grace-period=1")
 
 
-def test_large_data_is_preprocessed_on_all_pods_and_a_preempted_job_resumes_from_the_bucket(
-    undisturbed, tmp_path
-):
+def test_large_data_in_a_bucket_is_preprocessed_on_all_pods(undisturbed, tmp_path):
     # Spaces make the file large without changing a token.
     write_csv(tmp_path / "large.csv", [(text + " " * 700_000, label) for text, label in sample_rows(100)])
     kubectl("cp", str(tmp_path / "large.csv"), "shell:/storage/")
@@ -67,19 +65,15 @@ def test_large_data_is_preprocessed_on_all_pods_and_a_preempted_job_resumes_from
         | ON_S3
         | {"limits": {"retries": 0}}
     )
-    victim = submit("in-a-bucket", **merged(job, {"compute": {"memory": "4Gi"}}), **held_after(120))
-    victim.until_training(steps=120)
-    assert "persistentVolumeClaim" not in json.dumps(victim.children("rayjobs"))
-    preempt(victim)
-    status = victim.until_phase("Succeeded")
+    large = submit("in-a-bucket", **merged(job, {"compute": {"memory": "4Gi"}}))
+    large.until_phase("Starting")
+    assert "persistentVolumeClaim" not in json.dumps(large.children("rayjobs"))
+    status = large.until_phase("Succeeded")
 
-    first, second = status["attempts"]
-    assert (status["preemptions"], status["retries"], status["stepsRepeated"]) == (1, 0, 0)
-    assert first["lastStep"] == second["firstStep"] == 121
     assert status["model"].startswith("s3://team/runs/")
-    assert hashlib.sha256(read(f"{status['model']}/model.safetensors")).hexdigest() == undisturbed
+    assert hashlib.sha256(read(f"{status['model']}/model.safetensors")).hexdigest() == undisturbed.weights
     log = read(status["log"]).decode()
-    assert all(line in log for line in ("shards on 2 host(s)", "Attempt 1 ends", "Attempt 2 ends"))
+    assert "shards on 2 host(s)" in log
     assert "planted" not in log + json.dumps(status)
 
 
@@ -96,6 +90,8 @@ def test_a_sweep_runs_a_trial_on_each_pod_and_all_save_when_it_is_preempted():
     assert (status["trials"]["done"], status["trials"]["best"]["number"]) == (2, 2)
     assert (status["preemptions"], status["retries"], status["stepsRepeated"]) == (1, 0, 0)
     assert status["attempts"][1]["firstStep"] == 122
+    log = read(status["log"]).decode()
+    assert all(f"Attempt {number} ends" in log for number in (1, 2))
 
 
 def test_an_endpoint_that_does_not_answer_is_named():

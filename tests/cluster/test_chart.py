@@ -1,11 +1,5 @@
 """Installing, upgrading and removing the operator."""
 
-import json
-import re
-import shlex
-import shutil
-import subprocess
-
 from tests.cluster.cluster import (
     OPERATOR_NAMESPACE,
     Job,
@@ -15,69 +9,10 @@ from tests.cluster.cluster import (
     kubectl,
     kueue_object,
     queue_objects,
-    replicas,
     submit,
 )
-from tests.cluster.installation import CHART, await_operator, chart_restored, helm
-from tests.cluster.test_faults import POST_REPORT
-from tests.manual import ROOT, block_with
+from tests.cluster.installation import chart_restored, helm, install_as_told
 from tests.waiting import until
-
-ENDLESS = {"training": {"maxSteps": 10_000_000, "validateEverySteps": 10_000_000}}
-
-
-def install_as_told(page, values, *changes):
-    """By a guide's commands, with the tests' images."""
-    commands = block_with("helm install", page)
-    for kind, image in values["images"].items():
-        commands = re.sub(rf"\$?REGISTRY/finetune-{kind}:\S+", image, commands)
-    commands = commands.replace("--create-namespace", shlex.join(["--create-namespace", *changes]))
-    done = subprocess.run(
-        ["bash", "-ec", f"BUCKET=models; {commands}"], cwd=ROOT, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    await_operator()
-    return done.stdout
-
-
-def until_it_advances(job):
-    step = job.status["progress"]["step"]
-    return job.until(lambda status: status["progress"]["step"] > step, 60)
-
-
-def test_a_running_job_outlasts_an_upgrade_and_an_uninstall(tmp_path):
-    job = submit("steady", **ENDLESS)
-    job.until_training()
-    (head,) = job.pods()
-    for replica in replicas():  # each takes reports: the one that stands by passes them on
-        address = f"http://{replica['status']['podIP']}:8080/reports"
-        post = ("python", "-c", POST_REPORT, "/var/run/finetune/token", address)
-        assert int(kubectl("exec", "-i", head, "--", *post, stdin="{}")) == 200
-    before = {pod["metadata"]["name"] for pod in replicas()}
-
-    with chart_restored() as values:
-        newer = shutil.copytree(CHART, tmp_path / "chart")
-        crd = newer / "templates/crd.yaml"
-        crd.write_text(crd.read_text().replace("Rows in one optimizer step", "Rows in a newer step"))
-        # New jobs would now get another RayJob than the one that runs.
-        helm("upgrade", "finetune", newer, "--reuse-values", "--set=jobs.podTemplate.metadata.labels.new=yes")
-        await_operator()
-        assert not before & {pod["metadata"]["name"] for pod in replicas()}
-        assert "Rows in a newer step" in json.dumps(get("crd", "finetunejobs.finetune.dev"))
-        until_it_advances(job)
-
-        helm("uninstall", "finetune", "--wait")
-        assert job.status["phase"] == "Running"
-        install_as_told("docs/install.md", values)
-        status = until_it_advances(job)
-
-    assert job.pods() == [head]
-    assert (len(status["attempts"]), status["retries"], status["preemptions"]) == (1, 0, 0)
-    # Not of the replicas that are leaving, for which the kubelet may answer with an error as text.
-    for replica in replicas():
-        lines = kubectl("logs", replica["metadata"]["name"], namespace=OPERATOR_NAMESPACE).splitlines()
-        assert lines
-        assert all({"severity", "message", "timestamp"} <= json.loads(line).keys() for line in lines)
 
 
 def test_the_gke_values_leave_a_team_ready_and_the_operator_keeps_to_its_namespace():

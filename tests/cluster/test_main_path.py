@@ -1,6 +1,6 @@
 import json
 
-from tests.cluster.cluster import OPERATOR_NAMESPACE, get, held_after, in_shell, kubectl, on_volume, submit
+from tests.cluster.cluster import OPERATOR_NAMESPACE, get, in_shell, kubectl, on_volume, submit
 from tests.samples import RUN_FOLDER
 from tests.waiting import until
 
@@ -11,45 +11,46 @@ print(json.dumps([found["label"] for found in classify(["my old plum", "the dril
 """
 
 
-def test_two_jobs_take_turns_in_a_queue_with_room_for_one():
-    first = submit("first", compute={"workers": 2}, training={"epochs": 30}, **held_after(60))
-    first.until_phase("Starting")
-    second = submit("second", training={"epochs": 10})
-
-    first.until_training(steps=60)
-    running = first.until(lambda status: "checkpoint" in status)
-    assert len(first.pods("head")) == len(first.pods("worker")) == 1
-    assert running["progress"]["totalSteps"] == 210
-    assert running["progress"]["loss"] > 0
-    assert running["progress"]["secondsLeft"] >= 0
-    waiting = second.status
+def test_two_jobs_take_turns_in_a_queue_with_room_for_one(undisturbed):
+    progress, waiting = undisturbed.running["progress"], undisturbed.waiting
+    assert undisturbed.pods == [1, 1, 0]
+    assert progress["totalSteps"] == 200
+    assert progress["loss"] > 0
+    assert progress["secondsLeft"] >= 0
     assert (waiting["phase"], waiting["reason"], waiting["queuePosition"]) == ("Queued", "WaitingForQuota", 1)
-    assert second.pods() == []
 
-    first.release()
-    kubectl("wait", "--for=condition=Succeeded", "ftj/first", "ftj/second", "--timeout=400s")
-    for job in (first, second):
-        status = job.status
-        assert status["metrics"] == json.loads(job.read("result.json"))["metrics"]
-        assert status["metrics"]["accuracy"] > 0.9
-        assert (status["preemptions"], status["retries"], status["stepsRepeated"]) == (0, 0, 0)
-        assert status["execution"] == json.loads(job.read("result.json"))["execution"]
-        assert status["execution"]["path"] == "unpadded"
-        labels = in_shell("python", "-c", PREDICT, on_volume(status["model"]))
-        assert json.loads(labels) == ["fruit", "tool", "bird"]
-        job.until_no_pods()
-    assert in_shell("ls", "-A", on_volume(first.status["runFolder"])).split() == RUN_FOLDER
-    assert "on 2 CPU process(es)" in first.read("log.txt")
-    assert first.status["execution"]["speedup"] > 0
-    assert first.status["execution"]["scaling"]["processes"] == 2
-    assert {"StartingPods", "Running", "PathChosen", "Completed"} <= {
-        event["reason"] for event in first.events()
-    }
-    assert all(event["type"] == "Normal" for event in first.events() if event["reason"] != "NetworkBound")
 
-    header, row, _ = kubectl("get", "ftj").splitlines()
+def test_a_finished_job_says_how_it_went(undisturbed):
+    status, events = undisturbed.status, undisturbed.events
+    result = json.loads(in_shell("cat", f"{on_volume(status['runFolder'])}/result.json"))
+
+    assert (status["metrics"], status["execution"]) == (result["metrics"], result["execution"])
+    assert status["metrics"]["accuracy"] > 0.9
+    assert (status["preemptions"], status["retries"], status["stepsRepeated"]) == (0, 0, 0)
+    assert status["execution"]["path"] == "unpadded"
+    assert status["execution"]["speedup"] > 0
+    assert status["execution"]["scaling"]["processes"] == 2
+    assert {"StartingPods", "Running", "PathChosen", "Completed"} <= {event["reason"] for event in events}
+    assert all(event["type"] == "Normal" for event in events if event["reason"] != "NetworkBound")
+    header, row = undisturbed.table.splitlines()
     assert header.split() == ["NAME", "PHASE", "REASON", "QUEUE", "PROGRESS", "LOSS", "AGE"]
-    assert row.split()[:5] == ["first", "Succeeded", "Completed", "one-job", "210/210"]
+    assert row.split()[:5] == [undisturbed.name, "Succeeded", "Completed", "one-job", "200/200"]
+
+
+def test_the_time_to_live_spares_the_output_and_a_reused_name_starts_anew(undisturbed):
+    folder = on_volume(undisturbed.status["runFolder"])
+    listing = f"cd {folder} && find . -type f -exec sha256sum {{}} + | sort"
+    before = in_shell("sh", "-c", listing)
+
+    status = submit(undisturbed.name, queue={"name": "held"}).until_reason("QueueInactive")
+
+    assert on_volume(status["runFolder"]) != folder
+    assert in_shell("sh", "-c", listing) == before
+    assert f"{undisturbed.weights}  ./model/model.safetensors" in before
+    assert in_shell("ls", "-A", folder).split() == RUN_FOLDER
+    assert "on 2 CPU process(es)" in in_shell("cat", f"{folder}/log.txt")
+    labels = in_shell("python", "-c", PREDICT, f"{folder}/model")
+    assert json.loads(labels) == ["fruit", "tool", "bird"]
 
 
 def test_gpu_job_is_counted_by_kueue_and_asks_for_its_accelerator():

@@ -1,74 +1,14 @@
-"""The metrics, the dashboard and the alerts, on a real Prometheus that scrapes both replicas."""
+"""The alerts, and the objects that point Prometheus at the operator."""
 
 import json
-import math
 import subprocess
-from contextlib import suppress
 
-import pytest
-import requests
 import yaml
 
-from tests.cluster.cluster import NAMESPACE, path_to, replicas, submit
+from tests.cluster.cluster import replicas
 from tests.cluster.installation import CHART, helm
-from tests.cluster.test_preemption import preempt
-from tests.services.servers import free_ports, running
-from tests.waiting import until
 
 ALERTS = CHART / "monitoring/alerts.yaml"
-
-
-@pytest.fixture
-def query(tmp_path):
-    proxy, port = (f"127.0.0.1:{number}" for number in free_ports(2))
-    targets = [
-        {"targets": [proxy], "labels": {"__metrics_path__": path_to(pod, "metrics"), "instance": str(number)}}
-        for number, pod in enumerate(replicas())
-    ]
-    config = {
-        "global": {"scrape_interval": "1s"},
-        "scrape_configs": [{"job_name": "operator", "static_configs": targets}],
-    }
-    (tmp_path / "prometheus.yml").write_text(yaml.safe_dump(config))
-
-    def ask(expression):
-        with suppress(requests.ConnectionError, requests.JSONDecodeError):
-            answer = requests.get(f"http://{port}/api/v1/query", {"query": expression}).json()
-            return [float(series["value"][1]) for series in answer["data"]["result"]]
-        return []
-
-    with (
-        running(["kubectl", "proxy", f"--port={proxy.partition(':')[2]}"], tmp_path),
-        running(["prometheus", f"--web.listen-address={port}"], tmp_path),
-    ):
-        until(lambda: ask("up") == [1, 1], 60)
-        yield ask
-
-
-def test_every_panel_has_figures_and_they_are_the_jobs(query):
-    def gain(name):
-        return sum(query(f"sum({name})")) - before[name]
-
-    before = {
-        name: sum(query(f"sum({name})"))
-        for name in ("finetune_preemptions_total", "finetune_gpu_seconds_total")
-    }
-    job = submit("measured", training={"epochs": 10_000})
-    job.until_training(steps=20)
-    waiting = submit("waiting", queue={"name": "held"})
-    waiting.until_reason("QueueInactive")
-    panels = json.loads((CHART / "monitoring/dashboard.json").read_text())["panels"]
-
-    for expression in (target["expr"] for panel in panels for target in panel["targets"]):
-        expression = expression.replace("$__rate_interval", "1m")
-        until(lambda asked=expression: any(map(math.isfinite, query(asked))), 15, what=expression.strip)
-    assert query(f'sum(finetune_jobs{{job_namespace="{NAMESPACE}", queue="one-job", phase="Running"}})') == [
-        1
-    ]
-    assert sorted(query("finetune_acting")) == [0, 1]
-
-    preempt(job)
-    until(lambda: gain("finetune_preemptions_total") == 1 and gain("finetune_gpu_seconds_total") > 0, 15)
 
 
 def test_each_alert_fires_when_it_should_and_not_before(tmp_path):

@@ -32,6 +32,8 @@ def test_a_job_that_was_evicted_can_still_change_its_queue():
     job.until_phase("Starting")
     job.patch(suspend=True)
     job.until_phase("Suspended")
+    submit("meanwhile", **NEVER_STARTS).until_phase("Starting")
+    kubectl("delete", "ftj", "meanwhile")
     job.patch(suspend=False, queue={"name": "held"})
     assert job.until_reason("QueueInactive")["queue"] == "held"
     job.patch(queue={"name": "one-job"})

@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from tests.cluster.cluster import (
     CONFINED,
     NAMESPACE,
@@ -14,36 +12,11 @@ from tests.cluster.cluster import (
     cluster_manifest,
     core_object,
     get,
-    held_after,
     kubectl,
     submit,
     token_of,
 )
 from tests.waiting import until
-
-NEIGHBOUR = "finetune-test-neighbour"
-ASK_RAY = """
-import sys, urllib.error, urllib.request
-for path, body in [("api/jobs/", None), ("api/jobs/", b'{"entrypoint": "true"}'), ("api/version", None)]:
-    request = urllib.request.Request(f"http://{sys.argv[1]}:8265/{path}", body)
-    if sys.argv[2:]:
-        request.add_header("Authorization", f"Bearer {sys.argv[2]}")
-    try:
-        print(urllib.request.urlopen(request, timeout=10).status)
-    except urllib.error.HTTPError as error:
-        print(error.code)
-    except OSError:
-        print("blocked")
-"""
-
-
-@pytest.fixture
-def neighbour():
-    """Another tenant's namespace."""
-    apply(core_object("Namespace", NEIGHBOUR))
-    until(lambda: kubectl("get", "serviceaccount", "default", namespace=NEIGHBOUR, check=False).stdout)
-    yield NEIGHBOUR
-    kubectl("delete", "ftj,pods", "--all", namespace=NEIGHBOUR)
 
 
 def may(account, verb, resource, *options):
@@ -51,42 +24,6 @@ def may(account, verb, resource, *options):
         "auth", "can-i", verb, resource, f"--as=system:serviceaccount:{account}", *options, check=False
     )
     return {"yes": True, "no": False}[answer.stdout.split()[0]]
-
-
-def test_ray_refuses_a_pod_of_another_namespace(neighbour, workloads_image):
-    job = submit("private", **held_after(5))
-    container = {
-        "name": "c",
-        "image": workloads_image,
-        "command": ["sleep", "600"],
-        "securityContext": CONFINED,
-    }
-    apply(
-        core_object("Pod", "curious", spec={"containers": [container], "terminationGracePeriodSeconds": 1}),
-        namespace=neighbour,
-    )
-    job.until_training()
-    (head,) = job.children("pods")
-    name, ask = head["metadata"]["name"], ["--", "python", "-c", ASK_RAY, head["status"]["podIP"]]
-
-    # Where NetworkPolicies are enforced, the pod does not get as far as being refused.
-    assert kubectl("exec", "curious", *ask, namespace=neighbour).split() in (["401"] * 3, ["blocked"] * 3)
-    assert kubectl("exec", "curious", *ask, "guess", namespace=neighbour).split() in (
-        ["403"] * 3,
-        ["blocked"] * 3,
-    )
-    token = kubectl("exec", name, "--", "printenv", "RAY_AUTH_TOKEN").strip()
-    assert kubectl("exec", name, *ask, token).split() == ["200"] * 3
-
-    (policy,) = job.children("networkpolicies")
-    own, kuberay = policy["spec"]["ingress"]
-    assert policy["spec"]["podSelector"]["matchLabels"].items() <= head["metadata"]["labels"].items()
-    assert own == {"from": [{"podSelector": policy["spec"]["podSelector"]}]}
-    (allowed,) = kuberay["from"][0]["namespaceSelector"]["matchLabels"].values()
-    assert get("deployment", "kuberay-operator", namespace=allowed)
-    assert kubectl("exec", name, "--", "ls", "/var/run/secrets/kubernetes.io", check=False).returncode
-    kubectl("delete", "ftj", job.name)
-    until(lambda: not job.children("networkpolicies"))
 
 
 def test_the_restricted_level_is_enforced_on_the_pods_of_all_these_tests():
