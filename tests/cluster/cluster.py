@@ -190,7 +190,7 @@ class Job:
         kubectl("patch", "ftj", self.name, "--type", "merge", "-p", json.dumps({"spec": spec}))
 
     def children(self, kind, *selectors):
-        selector = ",".join([f"finetune.dev/job={self.name}", *selectors])
+        selector = ",".join([f"finetune.dev/job={self.name[:63]}", *selectors])
         return get(kind, "-l", selector, namespace=self.namespace)["items"]
 
     def pods(self, node_type=None):
