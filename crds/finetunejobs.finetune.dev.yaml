@@ -155,17 +155,30 @@ spec:
               data:
                 properties:
                   train:
+                    items:
+                      maxLength: 1024
+                      pattern: ^((pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|(gs|s3|gcsfuse)://[A-Za-z0-9][-A-Za-z0-9_.]*)(/.*)?|upload://.+|([^:]|:+[^:/]|:+/[^:/])+|hf://datasets/[^/]+/.+)$
+                      type: string
+                    maxItems: 64
+                    minItems: 1
+                    maxLength: 1024
+                    pattern: ^((pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|(gs|s3|gcsfuse)://[A-Za-z0-9][-A-Za-z0-9_.]*)(/.*)?|upload://.+|([^:]|:+[^:/]|:+/[^:/])+|hf://datasets/[^/]+/.+)$
                     description: 'The training data: a file, a folder or a pattern with *, at gs://, s3://, pvc://claim/path
-                      or, when run locally, a path relative to the manifest. A Hub data set is hf://datasets/owner/name?config=NAME&split=train.'
-                    maxLength: 1024
-                    pattern: ^((pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|(gs|s3|gcsfuse)://[A-Za-z0-9][-A-Za-z0-9_.]*)(/.*)?|upload://.+|([^:]|:+[^:/]|:+/[^:/])+|hf://datasets/[^/]+/.+)$
-                    type: string
+                      or, when run locally, a path relative to the manifest. A Hub data set is hf://datasets/owner/name?config=NAME&split=train.
+                      A list of these is mixed.'
+                    x-kubernetes-preserve-unknown-fields: true
                   validation:
+                    items:
+                      maxLength: 1024
+                      pattern: ^((pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|(gs|s3|gcsfuse)://[A-Za-z0-9][-A-Za-z0-9_.]*)(/.*)?|upload://.+|([^:]|:+[^:/]|:+/[^:/])+|hf://datasets/[^/]+/.+)$
+                      type: string
+                    maxItems: 64
+                    minItems: 1
                     maxLength: 1024
                     pattern: ^((pvc://[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*|(gs|s3|gcsfuse)://[A-Za-z0-9][-A-Za-z0-9_.]*)(/.*)?|upload://.+|([^:]|:+[^:/]|:+/[^:/])+|hf://datasets/[^/]+/.+)$
-                    type: string
                     description: The data that the model is scored on. Without it, a share of the training rows
                       is held out.
+                    x-kubernetes-preserve-unknown-fields: true
                   holdout:
                     description: The share of the rows, and of each class, that the seed holds out when there is
                       no validation data.
@@ -211,6 +224,12 @@ spec:
                         description: 'For sft: a conversation. It is read instead of prompt and completion if the
                           data has it and they are not set.'
                         x-kubernetes-int-or-string: true
+                      system:
+                        maxLength: 256
+                        minLength: 1
+                        minimum: 1
+                        description: 'For sft: a system prompt, if any.'
+                        x-kubernetes-int-or-string: true
                       tools:
                         maxLength: 256
                         minLength: 1
@@ -221,15 +240,38 @@ spec:
                         maxLength: 256
                         minLength: 1
                         minimum: 1
-                        description: 'For sft: the text that the model is given.'
+                        description: 'For sft: the text that the model is given, or a list of messages.'
                         x-kubernetes-int-or-string: true
                       completion:
                         maxLength: 256
                         minLength: 1
                         minimum: 1
-                        description: 'For sft: the text that the model learns to add.'
+                        description: 'For sft: the text that the model learns to add, or a list of messages.'
+                        x-kubernetes-int-or-string: true
+                      input:
+                        maxLength: 256
+                        minLength: 1
+                        minimum: 1
+                        description: 'For sft: text that follows the prompt after an empty line, if any.'
+                        x-kubernetes-int-or-string: true
+                      history:
+                        maxLength: 256
+                        minLength: 1
+                        minimum: 1
+                        description: 'For sft: earlier prompts and completions, as a list of pairs. It is read only
+                          if it is set.'
                         x-kubernetes-int-or-string: true
                       labels:
+                        items:
+                          maxLength: 256
+                          minLength: 1
+                          minimum: 1
+                          x-kubernetes-int-or-string: true
+                        maxItems: 1000
+                        minItems: 2
+                        maxLength: 256
+                        minLength: 1
+                        minimum: 1
                         description: 'For multi-label-classification: the classes, as a list or in a cell such as
                           8,20. Or a list of columns that each hold 0 or 1.'
                         x-kubernetes-preserve-unknown-fields: true
@@ -239,17 +281,28 @@ spec:
                     x-kubernetes-validations:
                     - rule: (!has(self.text) || type(self.text) == int) && (!has(self.textPair) || type(self.textPair)
                         == int) && (!has(self.label) || type(self.label) == int) && (!has(self.image) || type(self.image)
-                        == int) && (!has(self.messages) || type(self.messages) == int) && (!has(self.tools) || type(self.tools)
-                        == int) && (!has(self.prompt) || type(self.prompt) == int) && (!has(self.completion) ||
-                        type(self.completion) == int) || (!has(self.text) || type(self.text) == string) && (!has(self.textPair)
-                        || type(self.textPair) == string) && (!has(self.label) || type(self.label) == string) &&
-                        (!has(self.image) || type(self.image) == string) && (!has(self.messages) || type(self.messages)
-                        == string) && (!has(self.tools) || type(self.tools) == string) && (!has(self.prompt) ||
-                        type(self.prompt) == string) && (!has(self.completion) || type(self.completion) == string)
+                        == int) && (!has(self.messages) || type(self.messages) == int) && (!has(self.system) ||
+                        type(self.system) == int) && (!has(self.tools) || type(self.tools) == int) && (!has(self.prompt)
+                        || type(self.prompt) == int) && (!has(self.completion) || type(self.completion) == int)
+                        && (!has(self.input) || type(self.input) == int) && (!has(self.history) || type(self.history)
+                        == int) || (!has(self.text) || type(self.text) == string) && (!has(self.textPair) || type(self.textPair)
+                        == string) && (!has(self.label) || type(self.label) == string) && (!has(self.image) || type(self.image)
+                        == string) && (!has(self.messages) || type(self.messages) == string) && (!has(self.system)
+                        || type(self.system) == string) && (!has(self.tools) || type(self.tools) == string) && (!has(self.prompt)
+                        || type(self.prompt) == string) && (!has(self.completion) || type(self.completion) == string)
+                        && (!has(self.input) || type(self.input) == string) && (!has(self.history) || type(self.history)
+                        == string)
                       message: give every column by name, or every column by number for a file without a header
-                    - rule: '!((has(self.messages) || has(self.tools)) && (has(self.prompt) || has(self.completion)))'
-                      message: set messages and tools, or prompt and completion, not both kinds
+                    - rule: '!((has(self.messages)) && (has(self.prompt) || has(self.completion) || has(self.input)
+                        || has(self.history)))'
+                      message: set messages, or prompt and completion, not both kinds
                     default: {}
+                  asChat:
+                    description: 'For sft: whether a prompt and its completion are a user''s question and the assistant''s
+                      answer, and go through the model''s chat template if it has one. Otherwise they are joined
+                      as they are.'
+                    type: boolean
+                    default: false
                   encoding:
                     description: How the text files are encoded, such as windows-1252 or utf-16.
                     maxLength: 32
@@ -263,7 +316,8 @@ spec:
                     description: The sheet of a workbook. Needed only if several have the columns.
                   similarLabels:
                     description: What becomes of training labels that differ only as Spam, spam and spam. do, or
-                      as 1 and 1.0. merge makes them one class with the commonest spelling; keep makes each a class.
+                      as 1 and 1.0. merge makes them one class with the commonest spelling; keep makes each a class,
+                      even if the labels look like scores or like lists of labels.
                     enum:
                     - refuse
                     - merge
@@ -1332,12 +1386,18 @@ spec:
               message: data.columns.image is only for image-classification
             - rule: '!(has(self.data) && has(self.data.columns.messages)) || self.task in [''sft'']'
               message: data.columns.messages is only for sft
+            - rule: '!(has(self.data) && has(self.data.columns.system)) || self.task in [''sft'']'
+              message: data.columns.system is only for sft
             - rule: '!(has(self.data) && has(self.data.columns.tools)) || self.task in [''sft'']'
               message: data.columns.tools is only for sft
             - rule: '!(has(self.data) && has(self.data.columns.prompt)) || self.task in [''sft'']'
               message: data.columns.prompt is only for sft
             - rule: '!(has(self.data) && has(self.data.columns.completion)) || self.task in [''sft'']'
               message: data.columns.completion is only for sft
+            - rule: '!(has(self.data) && has(self.data.columns.input)) || self.task in [''sft'']'
+              message: data.columns.input is only for sft
+            - rule: '!(has(self.data) && has(self.data.columns.history)) || self.task in [''sft'']'
+              message: data.columns.history is only for sft
             - rule: '!(has(self.data) && false) || self.task in [''multi-label-classification'']'
               message: data.columns.labels is only for multi-label-classification
             - rule: self.task != 'text-classification' || ((!has(self.training.bestBy) || self.training.bestBy in
@@ -1371,6 +1431,8 @@ spec:
               message: training.bestBy and sweep.metric must be one of loss, f1, f1_micro for multi-label-classification
             - rule: '!(has(self.model) && self.model.fromScratch) || self.task in [''causal-lm'', ''masked-lm'']'
               message: model.fromScratch is only for causal-lm, masked-lm
+            - rule: '!(has(self.data) && has(self.data.asChat) && self.data.asChat) || self.task in [''sft'']'
+              message: data.asChat is only for sft
             - rule: '!(has(self.model) && has(self.model.tokenizer)) || self.task in [''text-classification'', ''causal-lm'',
                 ''masked-lm'', ''sft'', ''text-regression'', ''multi-label-classification'']'
               message: model.tokenizer is only for text-classification, causal-lm, masked-lm, sft, text-regression,
@@ -1700,6 +1762,13 @@ spec:
                   type: number
                 type: object
                 description: The exported model's scores on the validation rows.
+              cautions:
+                items:
+                  maxLength: 1000
+                  type: string
+                maxItems: 16
+                type: array
+                description: What was cut or left out of the data, and why those scores may mislead.
               model:
                 type: string
                 description: The folder of the exported model.

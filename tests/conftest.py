@@ -7,6 +7,7 @@ from hypothesis import settings
 from tests.samples import write_samples
 
 os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["USE_HUB_KERNELS"] = "NO"
 os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
 os.environ["OMP_NUM_THREADS"] = "1"  # on a busy machine, threads mostly spin waiting for each other
 # Cloud clients without credentials would ask a metadata address. They meet a closed port instead.

@@ -25,6 +25,7 @@ ACCEPTED = [
     ("data", "{train: a.csv, columns: {text: 4, label: 2}}", "columns", {"text": 4, "label": 2}),
     ("data", "{train: a.csv, columns: {label: 'y'}}", "columns", {"label": "y"}),
     ("data", "{train: 'gs://team/rows/*.csv.gz'}", "train", "gs://team/rows/*.csv.gz"),
+    ("data", "{train: [a.csv, 's3://team/b.csv']}", "train", ["a.csv", "s3://team/b.csv"]),
     ("data", "{train: 'hf://datasets/a/b?split=test'}", "train", "hf://datasets/a/b?split=test"),
     (
         "model",
@@ -74,6 +75,9 @@ REFUSED = [
         "spec.data.columns.text: should be greater than",
     ),
     ("data", "{train: 'ftp://host/a.csv'}", "spec.data.train: should be a path, gs://bucket/path"),
+    ("data", "{train: [a.csv, 'ftp://host/a.csv']}", "spec.data.train.1: should be a path"),
+    ("data", "{train: []}", "spec.data.train: List should have at least 1 item"),
+    ("data", "{train: a.csv, asChat: true}", "data.asChat is only for sft"),
     ("data", "{train: 'pvc://../a.csv'}", "spec.data.train: should be a path, gs://bucket/path"),
     ("data", "{train: 's3://key:secret@bucket/a.csv'}", "spec.data.train: should be a path, gs://"),
     ("data", "{train: a.csv, columns: {prompt: q}}", "data.columns.prompt is only for sft"),

@@ -101,13 +101,14 @@ def _structural(source: Json, definitions: Json, *, defaults: bool) -> Json:
     schema = dict(source)
     if "anyOf" in schema:
         branches = [branch for branch in schema.pop("anyOf") if branch.get("type") != "null"]
-        if len(branches) > 1 and any(branch.get("type") == "array" for branch in branches):
-            return {"description": schema["description"], "x-kubernetes-preserve-unknown-fields": True}
         for branch in branches:
             schema = branch | schema
-        if len(branches) > 1:
+        if len(branches) > 1:  # each bound still holds for the values of its own type
             del schema["type"]
-            schema["x-kubernetes-int-or-string"] = True
+            takes_list = any(branch["type"] == "array" for branch in branches)
+            schema["x-kubernetes-preserve-unknown-fields" if takes_list else "x-kubernetes-int-or-string"] = (
+                True
+            )
     if "$ref" in schema:
         name = schema.pop("$ref").rpartition("/")[2]
         schema = definitions[name] | schema

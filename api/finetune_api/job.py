@@ -16,7 +16,7 @@ from finetune_api.locations import (
     SOURCE_PATTERN,
     VOLUME_PATTERN,
 )
-from finetune_api.reasons import JobError, Reason
+from finetune_api.reasons import JobError, Reason, redacted
 from finetune_api.spec import Spec
 from finetune_api.spec.custom import NO_NUL, REQUIREMENT
 from finetune_api.spec.fields import HUB_NAME, QUANTITY_OF_BYTES, QUANTITY_OF_CORES, ObjectName
@@ -113,7 +113,7 @@ def _explain(error: ErrorDetails) -> str:
         case _ if isinstance(value, bool):
             return f"YAML reads this word as {str(value).lower()}; put it in quotes if it is text"
         case _:
-            return f"{error['msg'].removeprefix('Input ')}, not {value!r:.80}"
+            return f"{error['msg'].removeprefix('Input ')}, not {redacted(repr(value)):.80}"
 
 
 def _fields_at(path: tuple[int | str, ...]) -> list[str]:

@@ -11,6 +11,7 @@ from finetune_api.spec import Spec
 from finetune_api.status import (
     ATTEMPTS_SHOWN,
     Attempt,
+    Cautions,
     Execution,
     Message,
     Progress,
@@ -42,6 +43,10 @@ UPLOADS_FOLDER = "uploads"
 LOG_FILE = "log.txt"
 RESULT_FILE = "result.json"
 REPORT_FILE = "report.html"
+ADAPTED_CONFIG_FILE = "adapted_config.json"
+"""Beside an adapter: the config that its base must be loaded with, which has its classes."""
+USAGE_KEY = "finetune"
+"""In a model card's metadata: the task, and the form of the inputs that it was trained on."""
 
 
 class JobConfig(ApiModel):
@@ -63,6 +68,7 @@ class Outcome(ApiModel):
     reason: ReasonName
     message: Message
     metrics: dict[str, float] | None = None
+    cautions: Cautions | None = None
     has_model: bool = False
 
     @property

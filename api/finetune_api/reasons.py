@@ -5,6 +5,8 @@ from enum import StrEnum
 
 MAX_MESSAGE_LENGTH = 1000
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")  # a terminal would obey them
+_LOGIN = re.compile(r"(?<=://)([^\s/:@]{0,200}:\S{0,2000}|[^\s/]{1,2000})(?=@)")
+_QUERY_VALUE = re.compile(r"""([?&](?!(?:config|split)=)[\w.-]{1,100}=)[^\s&'"]+""")
 
 
 class Reason(StrEnum):
@@ -109,9 +111,14 @@ BAD_INPUT = frozenset(
 )
 
 
+def redacted(text: str) -> str:
+    """Without the parts of an address that may be secret."""
+    return _QUERY_VALUE.sub(r"\1***", _LOGIN.sub("***", text))
+
+
 def one_line(text: str) -> str:
     """Text fit for a status or an Event."""
-    line = " ".join(_CONTROLS.sub(" ", text).split())
+    line = " ".join(_CONTROLS.sub(" ", redacted(text)).split())
     return line if len(line) <= MAX_MESSAGE_LENGTH else line[: MAX_MESSAGE_LENGTH - 1] + "…"
 
 

@@ -43,6 +43,7 @@ class Result(Record):
     truncated: RowCounts | None = None
     skipped: RowCounts | None = None
     ignored_files: int | None = None
+    cautions: list[str] | None = None
     labels: list[str] | None = None
     execution: Execution | None = None
     published: str | None = None

@@ -10,9 +10,11 @@ from finetune_api.base import ApiModel, Json
 from finetune_api.reasons import MAX_MESSAGE_LENGTH
 
 ATTEMPTS_SHOWN = 10
+CAUTIONS_SHOWN = 16
 CURVE_POINTS = 40
 
 Message = Annotated[str, Field(max_length=MAX_MESSAGE_LENGTH)]
+Cautions = Annotated[list[Message], Field(max_length=CAUTIONS_SHOWN)]
 # Plain text, not the enum, so that a status written by a newer operator still opens.
 ReasonName = Annotated[str, Field(max_length=64)]
 
@@ -187,6 +189,8 @@ class Status(ApiModel):
     """The last 10 attempts, oldest first."""
     metrics: dict[str, float] | None = None
     """The exported model's scores on the validation rows."""
+    cautions: Cautions | None = None
+    """What was cut or left out of the data, and why those scores may mislead."""
     model: str | None = None
     """The folder of the exported model."""
     run_folder: str | None = None

@@ -19,10 +19,16 @@ class Column:
     presence: Literal["required", "if present", "if set"] = "required"
     takes_list: bool = False
     """Whether the spec may name several columns of the data for it."""
+    other_names: tuple[str, ...] = ()
+    """Its names in published formats, which are read too if the spec does not set it."""
     aliases: tuple[str, ...] = ()
     """Other names that `finetune init` knows it by."""
     distinctive: bool = False
     """Whether `finetune init` chooses the task if, and only if, the data has such a column."""
+
+    @property
+    def known_names(self) -> tuple[str, ...]:
+        return self.name.lower(), *self.other_names, *self.aliases
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,7 @@ class TaskInfo:
     trains_from_scratch: bool = False
     reads_other_files: bool = False
     """Whether a table's cells may be paths."""
+    uses_chat_template: bool = False
 
     @property
     def columns(self) -> dict[str, Column]:
@@ -50,13 +57,18 @@ class TaskInfo:
         return {"loss": "minimize", **self.metrics}
 
 
-_TEXT = Column("text", "text", "the text.", aliases=("sentence1", "premise"))
+_PAIRS = [
+    ("premise", "hypothesis"),
+    *((f"{word}1", f"{word}2") for word in ("sentence", "sentence_", "question", "text", "text_")),
+    *((f"{word}_a", f"{word}_b") for word in ("sentence", "text")),
+]
+_TEXT = Column("text", "text", "the text.", aliases=tuple(first for first, _ in _PAIRS))
 _TEXT_PAIR = Column(
     "textPair",
     "text",
     "a second text. It is read only if it is set.",
     "if set",
-    aliases=("sentence2", "hypothesis"),
+    aliases=tuple(second for _, second in _PAIRS),
 )
 _CLASS = Column(
     "label",
@@ -105,36 +117,60 @@ MASKED_LM = replace(CAUSAL_LM, name="masked-lm", default_model=_DISTILBERT, pipe
 
 _MESSAGES = Column(
     "messages",
-    "json",
+    "messages",
     "a conversation. It is read instead of prompt and completion if the data has it and they are not set.",
+    other_names=("conversations",),
+    aliases=("conversation", "chat"),
     distinctive=True,
 )
 _TOOLS = Column("tools", "json", "the functions that a conversation may call, if any.", "if present")
+_SYSTEM = Column("system", "json", "a system prompt, if any.", "if present", aliases=("system_prompt",))
 _PROMPT = Column(
     "prompt",
-    "text",
-    "the text that the model is given.",
-    aliases=("question", "instruction"),
+    "text_or_messages",
+    "the text that the model is given, or a list of messages.",
+    other_names=("instruction",),
+    aliases=("question", "query", "problem", "input"),
     distinctive=True,
+)
+_INPUT = Column(
+    "input",
+    "json",
+    "text that follows the prompt after an empty line, if any.",
+    "if present",
+    aliases=("context", "passage"),
+)
+_HISTORY = Column(
+    "history",
+    "json",
+    "earlier prompts and completions, as a list of pairs. It is read only if it is set.",
+    "if set",
 )
 _COMPLETION = Column(
     "completion",
-    "text",
-    "the text that the model learns to add.",
-    aliases=("answer", "output", "response"),
+    "text_or_messages",
+    "the text that the model learns to add, or a list of messages.",
+    other_names=("output",),
+    aliases=("answer", "response", "solution"),
     distinctive=True,
 )
 SFT = TaskInfo(
     "sft",
-    layouts=((_MESSAGES, _TOOLS), (_PROMPT, _COMPLETION)),
+    layouts=((_MESSAGES, _SYSTEM, _TOOLS), (_PROMPT, _COMPLETION, _INPUT, _HISTORY, _SYSTEM, _TOOLS)),
     metrics={"perplexity": "minimize"},
     best_by="loss",
     default_model="HuggingFaceTB/SmolLM2-135M-Instruct",
     pipeline="text-generation",
+    uses_chat_template=True,
 )
 
 _NUMBER = Column(
-    "label", "number", "the number to predict.", aliases=("score", "rating", "target"), distinctive=True
+    "label",
+    "number",
+    "the number to predict.",
+    other_names=("score", "rating", "similarity"),
+    aliases=("target",),
+    distinctive=True,
 )
 TEXT_REGRESSION = replace(
     TEXT_CLASSIFICATION,

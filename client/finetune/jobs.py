@@ -99,7 +99,8 @@ class FineTuneJob(api.FineTuneJob):
                 else ""
             )
             facts[f"Attempt {attempt.number}"] = f"{steps}{attempt.reason}. {attempt.message}".rstrip()
-        facts |= {"Metrics": _listed(status.metrics or {}), "Model": status.model}
+        facts["Metrics"] = _listed(status.metrics or {})
+        facts |= {"Cautions": " ".join(status.cautions or ()), "Model": status.model}
         return {name: str(value) for name, value in facts.items() if value}
 
     def _repr_html_(self) -> str:
@@ -111,6 +112,7 @@ class Result(result.Result):
 
     def _repr_html_(self) -> str:
         facts = {"steps": str(self.steps)} | {name: f"{value:.4f}" for name, value in self.metrics.items()}
+        facts |= {"cautions": " ".join(self.cautions)} if self.cautions else {}
         trials = [
             {
                 "trial": str(trial.number),

@@ -14,6 +14,7 @@ from finetune_api.reasons import JobError, Reason
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000
+_TOO_MANY = f"holds over {MAX_VALUES:,} values, the limit for a manifest"
 
 # kubectl's YAML is neither 1.1 nor 1.2: 2e-5 is a number, `y` and `no` are booleans, a date is text.
 _PLAIN_SCALARS = {
@@ -32,10 +33,27 @@ class _KubectlLoader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value:
-            if str(key.value) in seen:
+            if not isinstance(key, yaml.ScalarNode):
+                raise yaml.MarkedYAMLError(
+                    problem="a key is a list or a mapping", problem_mark=key.start_mark
+                )
+            if key.value in seen:
                 raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
+            seen.add(key.value)
         return super().construct_mapping(node, deep)
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        super().flatten_mapping(node)
+        if len(node.value) > MAX_VALUES:  # each merge of an alias copies its entries
+            raise ValueError(_TOO_MANY)
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except (AttributeError, LookupError, TypeError):  # PyYAML trusts a tag such as !!bool
+            raise yaml.MarkedYAMLError(
+                problem="a value does not fit its tag", problem_mark=node.start_mark
+            ) from None
 
 
 for _tag, _pattern in _PLAIN_SCALARS.items():
@@ -70,7 +88,7 @@ def load_job(path: Path, overrides: Mapping[str, Any] | None = None) -> FineTune
 def read_override(assignment: str) -> tuple[str, Any]:
     """A FIELD=VALUE of the command line. The value is read as it would be in a manifest."""
     field, equals, text = assignment.partition("=")
-    with suppress(yaml.YAMLError, ValueError):
+    with suppress(yaml.YAMLError, ValueError, RecursionError):
         if field and equals:
             return field, next(iter(_parse(text.encode())), None)
     raise JobError(Reason.INVALID_SPEC, f"--set {assignment}: write FIELD=VALUE, such as training.epochs=5.")
@@ -102,11 +120,11 @@ def _parse(content: bytes) -> Any:
     def as_stored(value: Any) -> Any:
         """The API server drops nulls, and JSON does not tell 3.0 from 3."""
         if next(budget, None) is None:
-            raise ValueError(f"holds over {MAX_VALUES:,} values, the limit for a manifest")
+            raise ValueError(_TOO_MANY)
         match value:
             case dict():
                 return {str(key): as_stored(item) for key, item in value.items() if item is not None}
-            case list():
+            case list() | tuple():
                 return [as_stored(item) for item in value]
             case float() if math.isfinite(value) and value.is_integer():
                 return int(value)

@@ -51,6 +51,9 @@ def test_check_counts_rows_and_labels_and_writes_nothing(workspace):
 
 
 def test_without_validation_data_a_share_is_held_out(workspace):
+    write_csv(
+        workspace / "train.csv", [(f"{text} {n}", label) for n, (text, label) in enumerate(sample_rows(100))]
+    )
     found = json.loads(
         finetune("check", write_manifest(workspace, data={"validation": None}), "--json").stdout
     )
@@ -132,3 +135,55 @@ def test_render_prints_a_rayjob_without_loading_heavy_libraries(example):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "pydantic" in imported
     assert not imported & {"ray", "torch", "kopf", "kubernetes", "pyarrow"}
+
+
+@pytest.mark.parametrize(
+    ("task", "text", "learnt"),
+    [
+        ("text-classification", "[CLS] {} [SEP]", ["fruit"]),
+        ("multi-label-classification", "[CLS] {} [SEP]", ["fruit"]),
+        ("sft", "<|start|>user\n{}<|end|>\n<|start|>assistant\nfruit<|end|>", ["fruit<|end|>"]),
+    ],
+)
+def test_check_shows_rows_as_the_model_sees_them(workspace, task, text, learnt):
+    manifest = write_manifest(workspace, **task_changes(task))
+
+    examples = json.loads(finetune("check", manifest, "--rows=2", "--json").stdout)["examples"]
+
+    assert len(examples) == 2
+    assert examples[0] == {"text": text.format(sample_rows(100)[0][0]), "learnt": learnt}
+    assert f"⟦{learnt[0]}⟧" in finetune("check", manifest, "--rows=1").stdout
+
+
+@pytest.mark.parametrize("task", ["causal-lm", "masked-lm", "text-regression", "image-classification"])
+def test_check_marks_what_each_other_task_learns(workspace, task):
+    assert (
+        finetune("check", write_manifest(workspace, **task_changes(task)), "--rows=1").stdout.count("⟦") > 1
+    )
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "tracking.mlflow.uri=http://bob:SEKRET@127.0.0.1:1",
+        "data.train=s3://key:SEK/RET@bucket/a.csv",
+        "data.train=['https://127.0.0.1:1/a.csv?signature=SEKRET']",
+        "output=['https://SEKRET@127.0.0.1:1/" + "a" * 99 + "']",
+    ],
+)
+def test_a_secret_in_an_address_is_not_repeated(workspace, change):
+    done = finetune("check", write_manifest(workspace), "--set", change)
+    assert (done.exit_code, "SEK" in done.stderr, "***" in done.stderr) == (2, False, True)
+
+
+def test_a_ctrl_c_during_the_first_imports_is_no_traceback():
+    interrupted = (
+        "import sys\n"
+        "class Finder:\n"
+        "    def find_spec(name, *_):\n"
+        "        if name == 'pydantic': raise KeyboardInterrupt\n"
+        "sys.meta_path.insert(0, Finder)\n"
+        "from finetune.__main__ import main; main()"
+    )
+    done = subprocess.run([sys.executable, "-c", interrupted], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (130, "Stopped.\n")

@@ -40,6 +40,7 @@ def test_only_the_queue_and_the_switches_can_be_edited():
     for change, message in [
         ({"training": {"learningRate": 1}}, "spec.training: Invalid value"),
         ({"training": {"maxSteps": 1}}, "cannot change once the job is created"),
+        ({"data": {"train": ["pvc://storage/other.csv"]}}, "spec.data: Invalid value"),
         ({"output": "pvc://storage/other"}, "spec.output"),
         ({"queue": {"priority": None}}, "can be changed but not removed"),
     ]:

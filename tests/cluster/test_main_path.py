@@ -25,6 +25,7 @@ def test_a_finished_job_says_how_it_went(undisturbed):
     result = json.loads(in_shell("cat", f"{on_volume(status['runFolder'])}/result.json"))
 
     assert (status["metrics"], status["execution"]) == (result["metrics"], result["execution"])
+    assert status["cautions"] == result["cautions"] != []
     assert status["metrics"]["accuracy"] > 0.9
     assert (status["preemptions"], status["retries"], status["stepsRepeated"]) == (0, 0, 0)
     assert status["execution"]["path"] == "unpadded"

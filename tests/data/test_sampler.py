@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from finetune_api.spec import Training
-from finetune_runtime.data.sampler import BatchSampler, make_micro_batches, stratified_holdout
+from finetune_runtime.data.sampler import BatchSampler, make_micro_batches
 from finetune_runtime.engine.distributed import DistContext
 
 
@@ -32,17 +32,3 @@ def test_the_order_is_the_same_in_every_release():
     sampler = BatchSampler(10, Training(batch_size=5, seed=7))
     assert [sampler.batch(step).tolist() for step in (0, 2)] == [[0, 1, 5, 7, 6], [9, 8, 5, 6, 2]]
     assert BatchSampler(10, Training(batch_size=5, seed=8)).batch(0).tolist() != sampler.batch(0).tolist()
-
-
-@given(st.lists(st.integers(1, 40), min_size=2, max_size=12), st.floats(0.01, 0.5), st.integers(0, 9))
-def test_held_out_rows_are_a_share_of_every_class(sizes, share, seed):
-    sizes[0] += 1
-    classes = np.repeat(np.arange(len(sizes)), sizes)
-
-    mask = stratified_holdout(classes, share, seed)
-
-    assert mask.any()
-    assert set(classes[~mask]) == set(classes)
-    assert np.all(
-        np.abs(np.bincount(classes[mask], minlength=len(sizes)) - share * np.array(sizes)) <= 1 + 1e-9
-    )

@@ -2,7 +2,12 @@ import bz2
 import gzip
 import io
 import json
+import os
+import tempfile
+import tracemalloc
 import zipfile
+from functools import partial
+from pathlib import Path
 
 import openpyxl
 import pyarrow as pa
@@ -15,7 +20,7 @@ from finetune_api.reasons import JobError
 from finetune_api.spec import Data
 from finetune_api.tasks import CAUSAL_LM, TEXT_CLASSIFICATION
 from finetune_runtime.data.file import MAX_ROW_LENGTH
-from finetune_runtime.data.rows import SkipStats, read_rows
+from finetune_runtime.data.rows import SkipStats, is_data, read_rows
 from finetune_runtime.data.schema import Schema
 from finetune_runtime.data.sources import Source
 from finetune_runtime.storage import storage_path
@@ -40,14 +45,14 @@ def read(tmp_path):
 
 
 def pairs(path, wanted=NAMED, skips=None, **settings):
-    source, data = (
-        Source("train", storage_path(path), path.parent),
-        Data(train="rows", columns=wanted, **settings),
-    )
-    return [
-        (row["text"], row["label"])
-        for row in read_rows(source, Schema(TEXT_CLASSIFICATION, data), skips or SkipStats())
-    ]
+    schema = Schema(TEXT_CLASSIFICATION, Data(train="rows", columns=wanted, **settings))
+    return [(row["text"], row["label"]) for row in rows_in(path, schema, skips)]
+
+
+def rows_in(path, schema, skips=None):
+    scratch = Path(tempfile.mkdtemp(dir=next(each for each in path.parents if each.is_dir()), prefix="."))
+    source = Source("train", "spec.data.train", storage_path(path), partial(is_data, schema), scratch)
+    return list(read_rows(source, schema, skips or SkipStats()))
 
 
 def workbook(**sheets):
@@ -62,7 +67,7 @@ def workbook(**sheets):
 
 def archive(files):
     content = io.BytesIO()
-    with zipfile.ZipFile(content, "w") as zipped:
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as zipped:
         for name, text in files.items():
             zipped.writestr(name, text)
     return content.getvalue()
@@ -142,11 +147,7 @@ def test_running_text_keeps_its_lines_and_empty_documents_are_counted(tmp_path):
     (tmp_path / "b.jsonl").write_text('{"text": " "}\n{"text": "last"}\n{"text": null}')
     skips = SkipStats()
 
-    rows = list(
-        read_rows(
-            Source("train", storage_path(tmp_path), tmp_path), Schema(CAUSAL_LM, Data(train=".")), skips
-        )
-    )
+    rows = rows_in(tmp_path, Schema(CAUSAL_LM, Data(train=".")), skips)
 
     assert len(rows) == 3
     assert "".join(row["text"] for row in rows) == text + "last"
@@ -159,8 +160,51 @@ def test_a_hub_data_sets_class_numbers_become_its_names(tmp_path):
     pq.write_table(table[:2], tmp_path / "rows.parquet")
     assert pairs(tmp_path / "rows.parquet") == [("a", "pos"), ("b", "neg")]
     pq.write_table(table, tmp_path / "rows.parquet")
-    with pytest.raises(JobError, match="row 3: column 'label' is empty"):
-        pairs(tmp_path / "rows.parquet")
+    skips = SkipStats()
+    assert pairs(tmp_path / "rows.parquet", skips=skips) == [("a", "pos"), ("b", "neg")]
+    assert skips.unlabelled_rows == 1
+
+
+def test_a_stray_cell_far_out_costs_no_memory_and_is_named(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (("text", "label"), *ROWS):
+        book.active.append(row)
+    book.active["XFD5000"], book.active["D3"] = " ", "see above"
+    book.save(tmp_path / "rows.xlsx")
+    skips = SkipStats()
+
+    tracemalloc.start()
+    found, peak = pairs(tmp_path / "rows.xlsx", skips=skips), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+
+    assert (found, list(skips.columns)) == (ROWS, ["unnamed column 4"])
+    assert peak < 20e6
+
+
+def test_an_address_may_go_into_an_archive_and_only_data_is_unpacked(tmp_path):
+    files = {"all/train/a.csv": CLEAN, "all/train/big.bin": "0" * 1000, "all/train2/b.csv": CLEAN}
+    (tmp_path / "rows.zip").write_bytes(archive(files))
+    skips = SkipStats()
+
+    assert pairs(tmp_path / "rows.zip/all/train", skips=skips) == ROWS
+    assert skips.files == [f"{tmp_path}/rows.zip/all/train/big.bin"]
+    assert not list(tmp_path.rglob("*.bin"))
+    with pytest.raises(JobError, match="there is no file at all/test in it"):
+        pairs(tmp_path / "rows.zip/all/test")
+
+
+def test_an_archive_that_would_fill_the_disk_is_refused(read, monkeypatch):
+    monkeypatch.setattr("finetune_runtime.data.archives.ALWAYS_UNPACKED_BYTES", 1000)
+    with pytest.raises(JobError, match="over 200 times its size"):
+        read(archive({"a.csv": CLEAN + "\n" * 10**6}), "rows.zip")
+
+
+def test_a_pipe_is_refused_by_name_and_passed_over_in_a_folder(tmp_path):
+    write_csv(tmp_path / "a.csv", ROWS)
+    os.mkfifo(tmp_path / "b.csv")
+    assert pairs(tmp_path) == ROWS
+    with pytest.raises(JobError, match="is a pipe or a device"):
+        pairs(tmp_path / "b.csv")
 
 
 def test_quotes_in_a_tsv(read):
@@ -232,8 +276,11 @@ def test_whatever_a_csv_writer_writes_is_read_back(tmp_path_factory, rows):
         ('{"text": "a", "label": NaN}', "rows.jsonl", "column 'label' is empty"),
         ("text,label\n", "rows.parquet", "not a readable Parquet file"),
         ("text,label\n", "rows.txt", "should end in one of"),
+        ("label,text,,\na,b,,\nc,d, e,\n", "rows.csv", "row 3: there are more than 2 cells"),
+        ('{"text": "a", "label": "b", "c": ' + "[" * 99 + "]" * 99 + "}", "rows.jsonl", "over 64 deep"),
+        (archive({"a.csv": CLEAN}).replace(b"a.csv+", b"a.csv\xff"), "rows.zip", "not a readable zip"),
     ],
-    ids=range(21),
+    ids=range(24),
 )
 def test_what_cannot_be_read_for_sure_is_refused(read, content, name, message):
     with pytest.raises(JobError, match=message):

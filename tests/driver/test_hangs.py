@@ -31,9 +31,13 @@ def impatient(monkeypatch):
 
 
 @pytest.fixture
-def hanging():
+def hanging(monkeypatch):
     """Afterwards it lets the threads go, or Python would wait for them."""
     pipes = []
+
+    monkeypatch.setattr(
+        Path, "is_file", lambda path: path.exists() and not path.is_dir()
+    )  # data may be no pipe
 
     def make(path):
         path.parent.mkdir(parents=True, exist_ok=True)

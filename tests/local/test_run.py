@@ -141,8 +141,8 @@ def test_a_worker_of_ray_that_freezes_is_named_and_ended(home, tmp_path):
     assert "raylet" not in run.stderr
 
 
-def test_data_that_hangs_ends_the_command(workspace):
-    (workspace / "train.csv").unlink()
-    os.mkfifo(workspace / "train.csv")
+def test_a_file_that_hangs_ends_the_command(workspace):
+    (workspace / "model/config.json").unlink()
+    os.mkfifo(workspace / "model/config.json")
     with Run(write_manifest(workspace, limits={"stallSeconds": 1}), workspace / "run") as run:
-        assert f"while reading {workspace}/train.csv" in run.finish(1).stderr
+        assert f"while reading {workspace}/model/config.json" in run.finish(1).stderr

@@ -30,3 +30,13 @@ class Prepared:
 
     def learnt(self, row):
         return self.task.processor.decode(self.batch([row])["labels"])
+
+
+def card_example(model, monkeypatch, replacements):
+    """Runs the model card's Python on other inputs."""
+    code = (model / "README.md").read_text().partition("```python\n")[2].partition("```")[0]
+    for placeholder, text in replacements.items():
+        code = code.replace(placeholder, text)
+    monkeypatch.chdir(model)
+    exec(code, names := {})
+    return names["result"]

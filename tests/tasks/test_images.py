@@ -1,3 +1,4 @@
+import io
 import shutil
 
 import pyarrow as pa
@@ -5,13 +6,15 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 import transformers
-from PIL import Image
+from PIL import Image, ImageOps
 
+from finetune import predict
 from finetune_api.reasons import JobError
 from finetune_runtime.data import media
-from tests.engine.runs import inputs_for, train
+from finetune_runtime.tasks.common.images import decode
+from tests.engine.runs import config_for, inputs_for, train
 from tests.samples import write_csv
-from tests.tasks.prepared import Prepared
+from tests.tasks.prepared import Prepared, card_example
 
 TASK = "image-classification"
 
@@ -111,3 +114,49 @@ def test_a_file_past_the_limit_is_refused(workspace, monkeypatch):
     monkeypatch.setattr(media, "MAX_FILE_BYTES", 100)
     with pytest.raises(JobError, match="over 100 bytes"):
         Prepared(workspace, TASK)
+
+
+def saved(image, kind="PNG", **options):
+    image.save(content := io.BytesIO(), kind, **options)
+    return content.getvalue()
+
+
+def drawing(colour):
+    image = Image.new("RGBA", (4, 2))
+    image.putpixel((0, 0), colour)
+    return image
+
+
+@pytest.mark.parametrize(("mode", "kind"), [("RGBA", "PNG"), ("LA", "PNG"), ("P", "PNG")])
+@pytest.mark.parametrize(("ink", "ground"), [(0, 255), (255, 0)])
+def test_a_drawing_on_a_transparent_ground_stays_visible(mode, kind, ink, ground):
+    seen = decode(saved(drawing((ink, ink, ink, 255)).convert(mode), kind))
+    assert [seen.getpixel(at) for at in ((0, 0), (1, 0))] == [(ink,) * 3, (ground,) * 3]
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_an_image_is_turned_as_its_tag_says(kind, orientation):
+    (tags := Image.Exif())[0x0112] = orientation
+    content = saved(drawing((255, 0, 0, 255)).convert("RGB"), kind, exif=tags)
+    assert decode(content).tobytes() == ImageOps.exif_transpose(Image.open(io.BytesIO(content))).tobytes()
+
+
+def test_another_tag_of_the_wrong_type_is_ignored():
+    (tags := Image.Exif()).update({0x0112: 6, 0x010E: "abc"})
+    content = saved(Image.new("RGB", (4, 2)), "JPEG", exif=tags)
+    as_resolution = content.replace(b"\x01\x0e\x00\x02", b"\x01\x1a\x00\x02")
+    with pytest.raises(TypeError):
+        ImageOps.exif_transpose(Image.open(io.BytesIO(as_resolution)))
+    assert decode(as_resolution).size == (2, 4)
+
+
+def test_predict_and_the_card_see_a_transparent_image_as_training_does(workspace, monkeypatch):
+    train(config_for(workspace, task=TASK, training={"maxSteps": 3}))
+    drawing((0, 0, 0, 255)).save(clear := workspace / "clear.png")
+    decode(clear.read_bytes()).save(flat := workspace / "flat.png")
+
+    of_clear, of_flat = (answer["labels"] for answer in predict(workspace / "run", [str(clear), str(flat)]))
+    of_card = card_example(workspace / "run/model", monkeypatch, {"image.png": str(clear)})
+
+    assert of_clear == of_flat == {each["label"]: each["score"] for each in of_card}

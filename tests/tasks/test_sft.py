@@ -5,10 +5,11 @@ import pyarrow.parquet as pq
 import pytest
 import transformers
 
+from finetune import predict
 from finetune_api.reasons import JobError
 from tests.engine.runs import config_for, train
-from tests.samples import CHAT_TEMPLATE, character_tokenizer, chat, write_csv, write_json_lines
-from tests.tasks.prepared import Prepared
+from tests.samples import CHAT_TEMPLATE, character_tokenizer, chat, merged, write_csv, write_json_lines
+from tests.tasks.prepared import Prepared, card_example
 
 TOOLS = [{"type": "function", "function": {"name": "climb", "parameters": {"type": "object"}}}]
 CALL = {"id": "a", "type": "function", "function": {"name": "climb", "arguments": '{"metres": 1.50}'}}
@@ -20,21 +21,6 @@ WITH_TOOLS = {
         {"role": "tool", "tool_call_id": "a", "content": "ok"},
         {"role": "assistant", "content": "Done."},
     ],
-}
-
-# Each has a trait of a real family of templates, and what should be learnt of two answers under it.
-TEMPLATES = {
-    "markers": (CHAT_TEMPLATE, "one<|end|>two<|end|>"),
-    "none": (None, "one<|endoftext|>two<|endoftext|>"),
-    "thoughts in the last turn": (
-        CHAT_TEMPLATE.replace("+ m['content']", "+ ('<think/>' if loop.last else '') + m['content']"),
-        "one<|end|>two<|end|>",
-    ),
-    "a closing token": (CHAT_TEMPLATE + "{{ eos_token }}", "one<|end|>two<|end|>\n<|endoftext|>"),
-    "no end of turn": (
-        "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}",
-        "onetwo<|endoftext|>",
-    ),
 }
 
 
@@ -52,18 +38,6 @@ def test_only_the_completion_and_the_end_of_text_are_learnt(workspace):
     assert job.shown(0) == "Q: yes<|endoftext|>"
     assert tokenizer.pad_token_id == tokenizer.eos_token_id
     assert tokenizer.decode(job.batch()["labels"]) == "yes<|endoftext|>no<|endoftext|>"
-
-
-@pytest.mark.parametrize("name", TEMPLATES)
-def test_only_the_assistants_turns_are_learnt(workspace, name):
-    template, learnt = TEMPLATES[name]
-    character_tokenizer(template).save_pretrained(workspace / "other")
-    messages = [{"role": "system", "content": "Be brief."}, *chat("one?", "one", "two?", "two")]
-
-    job = prepared(workspace, [{"messages": messages}], model={"tokenizer": "./other"})
-
-    assert job.shown(0).startswith(job.task.processor.apply_chat_template(messages, tokenize=False))
-    assert job.learnt(0) == learnt
 
 
 def test_an_answer_may_come_first_or_be_weighted_out(workspace):
@@ -130,8 +104,8 @@ def test_rows_whose_answer_is_cut_off_are_counted_and_none_left_is_an_error(work
     [
         ({"messages": chat("Hello?")}, "row 1: the conversation has no answer"),
         (
-            {"messages": [{"from": "human", "value": "a"}]},
-            "should have a role and content; one has from, value",
+            {"messages": [{"who": "human", "said": "a"}]},
+            "should have a role and content; one has who, said",
         ),
         ({"messages": "Hello"}, "messages should be a JSON list of objects"),
         ({"messages": chat([{"type": "image_url"}], "a")}, "a part that is not text"),
@@ -140,8 +114,11 @@ def test_rows_whose_answer_is_cut_off_are_counted_and_none_left_is_an_error(work
             {"question": "a", "answer": "b"},
             "no column 'prompt' among: question, answer. Set spec.data.columns.prompt",
         ),
+        ({"prompt": "a", "completion": ["b", "c"]}, "completion should hold one text or number"),
+        ({"messages": chat("a", "b"), "tools": "[" * 200 + "]" * 200}, "nested over 64 deep"),
+        ({"messages": None}, "column 'messages' is empty"),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_what_is_no_conversation_is_refused(workspace, record, message):
     with pytest.raises(JobError, match=message):
@@ -164,3 +141,125 @@ def test_the_exported_model_answers_and_stops(workspace):
         generate(chat("ping"), max_new_tokens=20, do_sample=False)[0]["generated_text"][-1]["content"]
         == "pong"
     )
+
+
+def turn(role, content, **more):
+    return {"role": role, "content": content} | more
+
+
+def said(*turns):
+    return [{"from": role, "value": text} for role, text in turns]
+
+
+QUESTION = [turn("system", "Be brief."), turn("user", "Shout.\n\nash")]
+CLIMB = {"name": "climb", "arguments": {"metres": 1.5}}
+SAME_CONVERSATIONS = {
+    "an answer": (
+        {"messages": [*QUESTION, turn("assistant", "ASH")]},
+        {"instruction": "Shout.", "input": "ash", "output": "ASH", "system": "Be brief."},
+        {"conversations": said(("human", "Shout.\n\nash"), ("gpt", "ASH")), "system": "Be brief."},
+        {"prompt": QUESTION, "completion": [turn("assistant", "ASH")]},
+        {"prompt": QUESTION, "completion": "ASH<|end|>"},
+        {"messages": str([*QUESTION, turn("assistant", [{"type": "text", "text": t} for t in "ASH"])])},
+    ),
+    "a call": (
+        WITH_TOOLS,
+        {
+            "conversations": said(
+                ("human", "Up!"),
+                ("function_call", json.dumps(CLIMB)),
+                ("observation", "ok"),
+                ("gpt", "Done."),
+            ),
+            "tools": json.dumps([TOOLS[0]["function"]]),
+        },
+        {
+            "messages": chat(
+                "Up!",
+                [{"type": "tool_use", "id": "a", "name": "climb", "input": CLIMB["arguments"]}],
+                [{"type": "tool_result", "tool_use_id": "a", "content": "ok"}],
+                "Done.",
+            ),
+            "tools": [{"name": "climb", "input_schema": {"type": "object"}}],
+        },
+    ),
+    "reasoning": (
+        {"messages": chat("Why?", "<think>\nHm.\n</think>\n\nSo.")},
+        {"messages": [turn("user", "Why?"), turn("assistant", "So.", reasoning_content="Hm.")]},
+        {
+            "messages": chat(
+                "Why?", [{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": "So."}]
+            )
+        },
+    ),
+    "an earlier answer that is only context": (
+        {"messages": [turn("user", "a"), turn("assistant", "b", weight=0), *chat("c", "d")]},
+        {"prompt": chat("a", "b", "c"), "completion": [turn("assistant", "d")]},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SAME_CONVERSATIONS)
+def test_each_published_form_gives_the_same_row_and_files_of_them_mix(workspace, name):
+    names = [f"{number}.jsonl" for number in range(len(SAME_CONVERSATIONS[name]))]
+    for file, record in zip(names, SAME_CONVERSATIONS[name], strict=True):
+        write_json_lines(workspace / file, [record])
+
+    job = Prepared(workspace, "sft", data={"train": names, "asChat": True})
+
+    assert job.dataset.rows["train"] == len(names)
+    assert len({(job.shown(row), job.learnt(row)) for row in range(len(names))}) == 1
+
+
+def test_plain_pairs_stay_plain_and_lose_no_column_unseen(workspace):
+    record = {"q": "Shout.", "input": "ash", "a": "ASH", "history": [["x", "y"]], "id": 1}
+    write_json_lines(workspace / "rows.jsonl", [record])
+    data = {"train": "rows.jsonl", "validation": "rows.jsonl", "columns": {"prompt": "q", "completion": "a"}}
+
+    plain = Prepared(workspace, "sft", data=data)
+    chats = Prepared(workspace, "sft", data=merged(data, {"columns": {"history": "history"}}))
+    of_input = Prepared(workspace, "sft", data=merged(data, {"columns": {"prompt": "input"}}))
+
+    assert plain.shown(0) == "Shout.\n\nashASH<|endoftext|>"
+    assert plain.dataset.unread_columns == ["history", "id"]
+    assert any("input, not read: history." in caution for caution in plain.dataset.cautions())
+    assert chats.learnt(0) == "y<|end|>ASH<|end|>"
+    assert of_input.shown(0) == "ashASH<|endoftext|>"
+
+
+def test_special_tokens_that_the_data_has_already_are_not_doubled(workspace):
+    tokenizer = character_tokenizer("{{ bos_token }}" + CHAT_TEMPLATE)
+    tokenizer.add_special_tokens({"bos_token": "<s>"})
+    tokenizer.add_bos_token = True
+    tokenizer.save_pretrained(workspace / "other")
+    pairs = [
+        {"prompt": f"{start}a", "completion": f"b{end}"}
+        for start, end in (("", ""), ("<s>", "<|endoftext|>\n"))
+    ]
+    chats = [{"messages": chat("<s>a", "b<|end|><|endoftext|>")}]
+
+    job = prepared(workspace, pairs + chats, model={"tokenizer": "./other"})
+
+    assert job.shown(0) == job.shown(1) == "<s>ab<|endoftext|>"
+    assert job.shown(2) == "<s><|start|>user\na<|end|>\n<|start|>assistant\nb<|end|>"
+
+
+def test_messages_after_the_last_answer_are_counted(workspace):
+    job = prepared(workspace, [{"messages": chat("a", "b", "Thanks!")}])
+    assert (
+        "Conversations with messages after the last answer, which teach nothing: 2." in job.dataset.cautions()
+    )
+
+
+@pytest.mark.parametrize("as_chat", [False, True])
+def test_predict_and_the_card_prompt_the_model_as_it_was_trained(workspace, as_chat, monkeypatch):
+    write_json_lines(workspace / "train.jsonl", [{"prompt": "ping", "completion": "pong"}] * 2)
+    data, training = (
+        {"validation": "train.jsonl", "asChat": as_chat},
+        {"maxSteps": 40, "validateEverySteps": 40},
+    )
+    train(config_for(workspace, task="sft", data=data, training=training))
+
+    assert predict(workspace / "run", ["ping"])[0]["text"] == "pong"
+    written = card_example(workspace / "run/model", monkeypatch, {"A question.": "ping", "A prompt.": "ping"})
+    assert written[0]["generated_text"] == "pong"

@@ -39,8 +39,9 @@ def _all_of_one_kind(columns: Section) -> bool:
 def _one_layout_rule(one: tuple[Column, ...], other: tuple[Column, ...]) -> Rule:
     sides = [column for column in one if column not in other], [c for c in other if c not in one]
     names = [[column.name for column in side] for side in sides]
+    required = (" and ".join(c.name for c in side if c.presence == "required") for side in sides)
     return Rule(
-        f"set {' and '.join(names[0])}, or {' and '.join(names[1])}, not both kinds",
+        "set {}, or {}, not both kinds".format(*required),
         "!(({}) && ({}))".format(*(" || ".join(map(has, side)) for side in sides)),
         lambda self: not all(self.to_json().keys() & side for side in names),
     )

@@ -12,6 +12,7 @@ HUB_NAME = r"^[A-Za-z0-9][-A-Za-z0-9_.]*/[A-Za-z0-9_][-A-Za-z0-9_.]*$"
 
 Name = Annotated[str, Field(min_length=1, max_length=256)]
 DataLocation = Annotated[str, Field(pattern=DATA_LOCATION_PATTERN, max_length=1024)]
+DataLocations = DataLocation | Annotated[list[DataLocation], Field(min_length=1, max_length=64)]
 InputLocation = Annotated[str, Field(pattern=INPUT_PATTERN, max_length=1024)]
 Location = Annotated[str, Field(pattern=LOCATION_PATTERN, max_length=1024)]
 ObjectName = Annotated[str, Field(pattern=f"^{DNS_NAME}$", max_length=253)]

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from finetune_api.base import Rule, Section
 from finetune_api.spec.columns import Columns
-from finetune_api.spec.fields import Count, DataLocation, InputLocation, Name
+from finetune_api.spec.fields import Count, DataLocations, InputLocation, Name
 from finetune_api.tasks import TASKS
 
 _METRICS = dict.fromkeys(metric for task in TASKS.values() for metric in task.directions)
@@ -61,11 +61,11 @@ class PretrainedModel(Section):
 
 
 class Data(Section):
-    train: DataLocation
+    train: DataLocations
     """The training data: a file, a folder or a pattern with *, at gs://, s3://, pvc://claim/path or, when
     run locally, a path relative to the manifest. A Hub data set is
-    hf://datasets/owner/name?config=NAME&split=train."""
-    validation: DataLocation | None = None
+    hf://datasets/owner/name?config=NAME&split=train. A list of these is mixed."""
+    validation: DataLocations | None = None
     """The data that the model is scored on. Without it, a share of the training rows is held out."""
     holdout: Annotated[float, Field(gt=0, le=0.5)] = 0.1
     """The share of the rows, and of each class, that the seed holds out when there is no validation
@@ -73,18 +73,29 @@ class Data(Section):
     columns: Columns = Columns()
     """Which columns to read: by name, or by number, from 1, in a file without a header. By default each
     has its own name."""
+    as_chat: bool = False
+    """For sft: whether a prompt and its completion are a user's question and the assistant's answer, and go
+    through the model's chat template if it has one. Otherwise they are joined as they are."""
     encoding: Annotated[str, Field(min_length=1, max_length=32)] = "utf-8"
     """How the text files are encoded, such as windows-1252 or utf-16."""
     sheet: Name | None = None
     """The sheet of a workbook. Needed only if several have the columns."""
     similar_labels: Literal["refuse", "merge", "keep"] = "refuse"
     """What becomes of training labels that differ only as Spam, spam and spam. do, or as 1 and 1.0. merge
-    makes them one class with the commonest spelling; keep makes each a class."""
+    makes them one class with the commonest spelling; keep makes each a class, even if the labels look like
+    scores or like lists of labels."""
 
     @property
-    def splits(self) -> dict[str, str]:
-        """The location of each split that is given."""
-        return {name: at for name, at in {"train": self.train, "validation": self.validation}.items() if at}
+    def splits(self) -> dict[str, dict[str, str]]:
+        """The locations of each split that is given, by their fields: `data.train`, or `data.train.0`."""
+        given = {"train": self.train, "validation": self.validation}
+        return {
+            name: {f"data.{name}": at}
+            if isinstance(at, str)
+            else {f"data.{name}.{number}": each for number, each in enumerate(at)}
+            for name, at in given.items()
+            if at
+        }
 
 
 class Training(Section):

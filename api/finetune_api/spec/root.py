@@ -184,6 +184,12 @@ class Spec(Section):
             lambda self: self.model and self.model.from_scratch,
         ),
         _only_for(
+            [task.name for task in TASKS.values() if task.uses_chat_template],
+            "data.asChat",
+            "has(self.data) && has(self.data.asChat) && self.data.asChat",
+            lambda self: self.data and self.data.as_chat,
+        ),
+        _only_for(
             _TEXT_TASKS,
             "model.tokenizer",
             "has(self.model) && has(self.model.tokenizer)",
@@ -211,7 +217,8 @@ class Spec(Section):
         """The locations that the job reads, by their fields."""
         model, data, custom = self.model, self.data, self.custom
         found = {"model.name": model.name, "model.tokenizer": model.tokenizer} if model else {}
-        found |= {f"data.{split}": location for split, location in data.splits.items()} if data else {}
+        for locations in data.splits.values() if data else ():
+            found |= locations
         found |= {"custom.source": custom.source} if custom else {}
         return {field: location for field, location in found.items() if location}
 

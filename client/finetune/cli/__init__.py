@@ -10,7 +10,7 @@ from click.shell_completion import get_completion_class
 from finetune.cli import cluster, local
 from finetune.cli.options import login_options
 from finetune.errors import FineTuneError, InvalidJob, JobFailed, JobNotFound, WaitTimeout
-from finetune_api.reasons import BAD_INPUT, RETRYABLE, JobError, Reason
+from finetune_api.reasons import BAD_INPUT, RETRYABLE, JobError, Reason, redacted
 
 EXIT_FAILED, EXIT_BAD_INPUT, EXIT_CLUSTER, EXIT_TIMEOUT, EXIT_STOPPED = 1, 2, 3, 124, 130
 
@@ -28,8 +28,8 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
-            trains = ctx.invoked_subcommand == "run"
-            _leave(f"Stopped.{_AGAIN if trains else ''}", EXIT_STOPPED, at_once=trains)
+            again = _AGAIN if ctx.invoked_subcommand == "run" else ""
+            _leave(f"Stopped.{again}", EXIT_STOPPED, at_once=ctx.invoked_subcommand in ("check", "run"))
         except FineTuneError as error:
             _leave(f"Error: {error}", _EXITS.get(type(error), EXIT_CLUSTER))
         except JobError as error:
@@ -62,7 +62,7 @@ def completion(shell: str) -> None:
 
 
 def _leave(message: str, code: int, at_once: bool = False) -> NoReturn:
-    click.echo(message, err=True)
+    click.echo(redacted(message), err=True)
     if at_once:  # Python would wait for a thread that hangs
         os._exit(code)
     sys.exit(code)

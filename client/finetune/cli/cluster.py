@@ -154,13 +154,19 @@ def download(name: str, folder: Path | None) -> None:
 @command()
 @click.argument("model", shell_complete=job_names)
 @click.argument("inputs", nargs=-1, required=True)
+@click.option("--pair", "pairs", metavar="TEXT", multiple=True, help="The second text, once for each input.")
 @click.option("--no-chat", is_flag=True, help="Give the text as it is, and not as a user's turn.")
 @output_option
-def predict(model: str, inputs: tuple[str, ...], no_chat: bool, output: str | None) -> None:
+def predict(
+    model: str, inputs: tuple[str, ...], pairs: tuple[str, ...], no_chat: bool, output: str | None
+) -> None:
     """Try MODEL, a folder or a job's name, on texts or images' paths. It runs on this machine."""
+    if pairs and len(pairs) != len(inputs):
+        raise click.UsageError("Give --pair once for each input.")
+    given = list(zip(inputs, pairs, strict=True)) if pairs else inputs
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(model) if _is_path(model) else client().download(model, Path(scratch, "model"))
-        answers = prediction.predict(folder, list(inputs), chat=not no_chat)
+        answers = prediction.predict(folder, given, chat=not no_chat)
     if output:
         return echo_data(answers, output)
     for answer in answers:

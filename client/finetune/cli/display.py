@@ -13,6 +13,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 from finetune.jobs import figures_of
 from finetune_api.base import Json
 from finetune_api.protocol import REPORT_FILE, ProgressReport
+from finetune_api.reasons import redacted
 
 if TYPE_CHECKING:
     from finetune_api.result import Result
@@ -52,11 +53,13 @@ def show_result(result: "Result", folder: "RunFolder") -> None:
         click.echo(f"Best of {result.steps} steps: step {result.best_step}")
     for name, value in result.metrics.items():
         click.echo(f"  {name:<22}{value:.4f}")
+    for caution in result.cautions or ():
+        click.echo(_printable(caution))
     click.echo(f"Report: {folder.path / REPORT_FILE}")
     click.echo(f"Model: {folder.model}" if folder.model.iterdir() else f"Run folder: {folder.path}")
 
 
-def show_dataset(dataset: Json, cautions: list[str]) -> None:
+def show_dataset(dataset: Json) -> None:
     click.echo(f"Training rows: {dataset['rows']['train']:,}")
     click.echo(f"Validation rows: {dataset['rows']['validation']:,}")
     if tokens := dataset.get("tokens"):
@@ -70,8 +73,20 @@ def show_dataset(dataset: Json, cautions: list[str]) -> None:
         click.echo(f"  and {len(labels) - CLASSES_SHOWN:,} more, which --json lists")
     if trials := dataset.get("trials"):
         click.echo(f"Trials: {len(trials)}")
-    for caution in cautions:
-        click.echo(caution)
+    if columns := dataset["unreadColumns"]:
+        click.echo(_printable(f"Columns not read: {', '.join(columns)}"))
+    for line in (*dataset["notes"], *dataset["cautions"]):
+        click.echo(_printable(line))
+
+
+def show_examples(examples: list[str]) -> None:
+    for number, example in enumerate(examples, 1):
+        click.echo(f"Row {number}, with what is learnt between ⟦ and ⟧:\n{_printable(example)}\n")
+
+
+def _printable(text: str) -> str:
+    """A terminal would obey control characters."""
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
 
 
 @contextmanager
@@ -120,4 +135,4 @@ class _ConsoleHandler(logging.Handler):
         self._console = console
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._console.print(record.getMessage())
+        self._console.print(redacted(record.getMessage()))

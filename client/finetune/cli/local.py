@@ -33,11 +33,11 @@ def init(data: Path, file: Path, task: str | None, model: str | None, encoding: 
 
     if file.exists():
         raise InvalidJob(f"{file} exists already. Name another file after the data.")
-    file.write_text(manifest := scaffold_manifest(data, file.parent, task, model, encoding), encoding="utf-8")
+    manifest, remarks = scaffold_manifest(data, file.parent, task, model, encoding)
+    file.write_text(manifest, encoding="utf-8")
     click.echo(manifest)
-    click.echo(
-        f"Wrote {file}. Check its columns, then `finetune run` it here or `finetune submit` it.", err=True
-    )
+    wrote = f"Wrote {file}. Check its columns, then `finetune run` it here or `finetune submit` it."
+    click.echo("\n".join([*remarks, wrote]), err=True)
 
 
 @click.command()
@@ -56,20 +56,30 @@ def run(file: Path, changes: tuple[str, ...], run_dir: str | None) -> None:
 @click.command()
 @manifest_options
 @run_dir_option
+@click.option(
+    "--rows",
+    type=click.IntRange(0),
+    default=0,
+    metavar="N",
+    help="Show N training rows as the model sees them.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
-def check(file: Path, changes: tuple[str, ...], run_dir: str | None, as_json: bool) -> None:
+def check(file: Path, changes: tuple[str, ...], run_dir: str | None, rows: int, as_json: bool) -> None:
     """Check FILE's spec, data, model and output, without training."""
-    from finetune.cli.display import show_dataset
+    from finetune.cli.display import show_dataset, show_examples
 
     job = job_from(file, changes)
-    dataset = _local_run(job, run_dir).check()
-    findings = dataset.to_json() if dataset else {}
+    checked = _local_run(job, run_dir).check(rows)
+    findings = checked.dataset.to_json() | {"cautions": checked.dataset.cautions()} if checked else {}
+    if checked and rows:
+        findings["examples"] = [{"text": each.text, "learnt": each.learnt} for each in checked.examples]
     if job.spec.sweep:
         findings["trials"] = [settings for settings, _ in job.spec.built_in().trials()]
     if as_json:
         return echo_data(findings, "json")
-    if dataset:
-        show_dataset(findings, dataset.cautions())
+    if checked:
+        show_examples([each.marked for each in checked.examples])
+        show_dataset(findings)
     return click.echo("Ready to train.")
 
 

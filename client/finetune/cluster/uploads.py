@@ -11,6 +11,8 @@ from finetune.jobs import FineTuneJob
 from finetune_api.base import Json
 from finetune_api.locations import UPLOAD_SCHEME, is_address
 from finetune_api.tasks import TASKS
+from finetune_runtime.data.archives import split_address
+from finetune_runtime.data.file import outside_runs_and_models
 
 MAX_BYTES = 5 * 2**30
 MAX_FILES = 20_000
@@ -43,8 +45,9 @@ def with_uploads(job: FineTuneJob) -> tuple[Json, dict[str, Path]]:
         names = {path.relative_to(root).as_posix(): path for path in files}
         folder = _digest(field, names)
         uploads |= {f"{folder}/{name}": path for name, path in names.items()}
-        section, name = field.split(".")
-        spec[section][name] = f"{UPLOAD_SCHEME}{folder}/{pattern}".rstrip("/")
+        section, name, *listed = field.split(".")
+        holder, key = (spec[section][name], int(listed[0])) if listed else (spec[section], name)
+        holder[key] = f"{UPLOAD_SCHEME}{folder}/{pattern}".rstrip("/")
     return spec, uploads
 
 
@@ -65,7 +68,13 @@ def _named(job: FineTuneJob, field: str, location: str) -> tuple[Path, str, list
         return None
     path = (job.base / os.path.expanduser(location)).absolute()  # noqa: PTH111 - takes any text
     if path.is_dir():
-        return path, "", list(_files_below(path, field))
+        files = {f"/{file.relative_to(path).as_posix()}": file for file in _files_below(path, field)}
+        is_whole = not field.startswith("data.") or len(files) > MAX_FILES
+        kept = files if is_whole else outside_runs_and_models(files)
+        return path, "", [file for name, file in files.items() if name in kept]
+    archive, inner = split_address(str(path))
+    if (path.suffix.lower() == ".zip" or inner) and (file := Path(archive)).is_file():
+        return file.parent, f"{file.name}/{inner}", [file]
     if path.is_file():
         if field.startswith("data.") and TASKS[job.spec.task].reads_other_files and path.suffix != ".parquet":
             raise InvalidJob(
@@ -88,9 +97,13 @@ def _files_below(folder: Path, field: str) -> Iterator[Path]:
             set(folders) if field.startswith("model.") else _NOT_CODE if field.startswith("custom.") else ()
         )
         folders[:] = sorted(name for name in folders if name not in skipped and not name.startswith("."))
-        yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
+        yield from (Path(parent, name) for name in sorted(names) if _is_uploaded(Path(parent, name)))
         if (count := count + len(names)) > MAX_FILES:
             return
+
+
+def _is_uploaded(path: Path) -> bool:
+    return not (path.name.startswith(".") or path.is_fifo())
 
 
 def _digest(field: str, files: dict[str, Path]) -> str:

@@ -131,7 +131,7 @@ def _record(observed: Observed, status: Status, result: PhaseResult) -> Status:
     )
     if outcome and result.phase == Phase.SUCCEEDED:
         model = f"{status.run_folder}/{MODEL_FOLDER}" if outcome.has_model else None
-        status = status.replace(metrics=outcome.metrics or None, model=model)
+        status = status.replace(metrics=outcome.metrics or None, cautions=outcome.cautions, model=model)
     passed = None if status.finished else check_passed(observed)
     return status.replace(conditions=conditions_for(status, observed.now, passed))
 

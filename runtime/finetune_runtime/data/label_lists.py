@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from finetune_runtime.data.file import bad_data
 from finetune_runtime.data.labels import cleaned
@@ -21,6 +21,21 @@ def mark_of(text: str) -> float | None:
     """1 for a yes and 0 for a no, however it is written. None if it is not even a number."""
     text = text.strip().casefold()
     return float(text) if _NUMBER.fullmatch(text) else _WORDS.get(text)
+
+
+def is_list(cell: str) -> bool:
+    return bool(_LIST.fullmatch(cell))
+
+
+def mixed_cell(cells: Collection[str]) -> str | None:
+    """One of several different cells whose labels all occur in other company too, if there are any."""
+    separator = separator_of(dict.fromkeys(cells, 1))
+    sets = {frozenset(items_of(cell, separator)): cell for cell in cells}
+    counts = Counter(label for labels in sets for label in labels)
+    mixed = [
+        cell for labels, cell in sets.items() if len(labels) > 1 and all(counts[each] > 1 for each in labels)
+    ]
+    return mixed[0] if len(mixed) > max(1, len(sets) / 10) else None
 
 
 def separator_of(cells: Mapping[str, int], origins: Mapping[str, str] | None = None) -> str:

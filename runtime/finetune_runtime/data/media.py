@@ -8,7 +8,7 @@ from os.path import commonprefix, normpath
 
 from finetune_api.locations import is_address
 from finetune_api.reasons import Reason
-from finetune_runtime.data.file import ORIGIN, Row, bad_data
+from finetune_runtime.data.file import ORIGIN, Row, bad_data, split_named
 from finetune_runtime.data.schema import Schema
 from finetune_runtime.data.sources import Source, SourceFile
 from finetune_runtime.storage import StoragePath, storage_path
@@ -18,18 +18,24 @@ from finetune_runtime.storage.errors import reading
 MAX_FILE_BYTES = 100_000_000
 
 
-def is_media(file: SourceFile, schema: Schema) -> bool:
-    return file.path.name.lower().endswith(_suffixes(schema))
+def is_media(name: str, schema: Schema) -> bool:
+    return name.lower().endswith(_suffixes(schema))
 
 
 def files_in(source: Source, schema: Schema) -> list[SourceFile]:
-    return [file for file in source.files if is_media(file, schema)]
+    return [file for file in source.files if is_media(file.shown, schema)]
 
 
 def rows_of_class_folders(source: Source, files: list[SourceFile], schema: Schema) -> Iterator[Row]:
     medium = str(schema.media_column)
     (label,) = schema.columns.keys() - {medium}
     depth = commonprefix([file.shown for file in files]).count("/")  # an archive may add a folder of its own
+    splits = {split_named(parts[depth]): parts[: depth + 1] for parts in (f.shown.split("/") for f in files)}
+    if not source.is_pattern and "train" in splits and len(splits.keys() - {None}) > 1:
+        problem = (
+            f"holds several splits. Set {source.field} to one of them, such as {'/'.join(splits['train'])}."
+        )
+        raise bad_data(source.path.uri, problem)
     for file in files:
         parts = file.shown.split("/")
         if not source.is_pattern and len(parts) != depth + 2:

@@ -43,21 +43,6 @@ def shuffled(rows: int, *seed: int) -> Indices:
     return np.random.RandomState(seed).permutation(rows)
 
 
-def stratified_holdout(classes: Indices, share: float, seed: int) -> NDArray[np.bool_]:
-    """Picks that share of every class, and leaves each class at least one row to train on."""
-    order = shuffled(len(classes), seed, 0, 0)
-    order = order[np.argsort(classes[order], kind="stable")]
-    # Evenly spaced over the rows in class order, so that small classes' fractions add up.
-    picked = np.diff(np.round(np.arange(len(order) + 1) * max(share, 1 / len(order)))) > 0
-    mask = np.zeros(len(order), dtype=np.bool_)
-    mask[order[picked]] = True
-    mask &= np.isin(classes, classes[~mask])
-    if not mask.any():
-        largest = np.bincount(classes).argmax()
-        mask[order[classes[order] == largest][1:2]] = True
-    return mask
-
-
 def make_micro_batches(rows: Indices, sizes: Indices, max_rows: int, max_tokens: int | None) -> list[Indices]:
     """Longest first, so that rows of like length are padded together. `sizes` has every row's tokens."""
     rest, found = rows[np.argsort(-sizes[rows], kind="stable")], []

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from finetune_api.base import Json
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import Data
 from finetune_api.tasks import Column, TaskInfo
@@ -29,7 +30,7 @@ class Schema:
     @cached_property
     def mappings(self) -> list[ColumnMapping]:
         """Any one of them will do."""
-        given = self.data.columns.to_json().keys()
+        given = self._given.keys()
         layouts = (layout for layout in self.task.layouts if given <= {column.name for column in layout})
         return [self._mapping(layout) for layout in layouts]
 
@@ -57,7 +58,7 @@ class Schema:
 
     def count_matches(self, names: Sequence[str]) -> int:
         """How much a row looks like the header."""
-        return max(_count_matches(mapping, names) for mapping in self.mappings)
+        return max(self._count_matches(mapping, names) for mapping in self.mappings)
 
     def positions_in(self, names: Sequence[str]) -> dict[str, int]:
         """Where no mapping fits, the closest one explains why."""
@@ -66,13 +67,17 @@ class Schema:
             try:
                 return self._positions(mapping, names)
             except ColumnsNotFound as error:
-                errors.append((_count_matches(mapping, names), error))
+                errors.append((self._count_matches(mapping, names), error))
         raise max(reversed(errors), key=lambda error: error[0])[1]
+
+    @cached_property
+    def _given(self) -> Json:
+        return self.data.columns.to_json()
 
     def _mapping(self, layout: tuple[Column, ...]) -> ColumnMapping:
         """The columns that the spec sets, and for the other fields those of their own names."""
         mapping: ColumnMapping = {}
-        for field, given in self.data.columns.to_json().items():
+        for field, given in self._given.items():
             if not isinstance(given, list):
                 mapping[field] = given
             elif len(set(given)) == len(given):
@@ -80,7 +85,7 @@ class Schema:
             else:
                 raise JobError(Reason.INVALID_SPEC, f"spec.data.columns.{field}: lists a column twice")
         by_number = any(isinstance(column, int) for column in mapping.values())
-        for column in (column for column in layout if column.name not in self.data.columns.to_json()):
+        for column in (column for column in layout if column.name not in self._given):
             if by_number and column.presence == "required":
                 problem = "is required when columns are given by number"
                 raise JobError(Reason.INVALID_SPEC, f"spec.data.columns.{column.name}: {problem}")
@@ -98,8 +103,10 @@ class Schema:
                 matches = [wanted - 1]
             else:
                 matches = [at for at, name in enumerate(names) if name == wanted]
-                matches = matches or [at for at, name in enumerate(names) if folded(name) == folded(wanted)]
-            if not matches and self.columns[key].presence == "if present":
+                for other in self._names_of(key, wanted):
+                    matches = matches or [at for at, name in enumerate(names) if folded(name) == other]
+            is_taken = key not in self._given and set(matches) & set(positions.values())
+            if self.columns[key].presence == "if present" and (is_taken or not matches):
                 continue
             if not matches:
                 found = ", ".join(f"{name:.40}" for name in names[:20])
@@ -112,6 +119,16 @@ class Schema:
             positions[key] = matches[0]
         return positions
 
+    def _names_of(self, key: str, wanted: str) -> tuple[str, ...]:
+        return folded(wanted), *(() if key in self._given else self.columns[key].other_names)
+
+    def _count_matches(self, mapping: ColumnMapping, names: Sequence[str]) -> int:
+        present = set(map(folded, names))
+        return sum(
+            isinstance(wanted, str) and not present.isdisjoint(self._names_of(key, wanted))
+            for key, wanted in mapping.items()
+        )
+
     def _remedy(self, setting: str, column: Column, mapping: ColumnMapping) -> str:
         choice = "one of these, or to a list of them" if column.takes_list else "one of these"
         others = (f" Or set spec.data.columns.{next(iter(o))}." for o in self.mappings if o != mapping)
@@ -120,8 +137,3 @@ class Schema:
 
 def folded(name: str) -> str:
     return name.strip().casefold()
-
-
-def _count_matches(mapping: ColumnMapping, names: Sequence[str]) -> int:
-    wanted = {folded(column) for column in mapping.values() if isinstance(column, str)}
-    return len(wanted.intersection(map(folded, names)))

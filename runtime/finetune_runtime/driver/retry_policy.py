@@ -5,6 +5,7 @@ import logging
 from finetune_api.protocol import Outcome, ProgressReport
 from finetune_api.reasons import RETRYABLE, WITHOUT_RETRY, JobError, Reason, one_line
 from finetune_api.result import Result
+from finetune_api.status import CAUTIONS_SHOWN
 from finetune_runtime.engine.events import AttemptEnded
 from finetune_runtime.run_folder.attempts import progress_report_of
 from finetune_runtime.run_folder.layout import RunFolder
@@ -20,8 +21,13 @@ def success_outcome(result: Result, folder: RunFolder) -> Outcome:
         message = "The script has ended."
     else:
         message = f"Trained {result.steps} steps and exported the model of step {result.best_step}."
-    has_model = bool(folder.model.iterdir())
-    return Outcome(reason=Reason.COMPLETED, message=message, metrics=result.metrics, has_model=has_model)
+    return Outcome(
+        reason=Reason.COMPLETED,
+        message=message,
+        metrics=result.metrics,
+        cautions=list(map(one_line, result.cautions[:CAUTIONS_SHOWN])) if result.cautions else None,
+        has_model=bool(folder.model.iterdir()),
+    )
 
 
 def classify_error(error: Exception) -> AttemptEnded:

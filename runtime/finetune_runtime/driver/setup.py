@@ -19,9 +19,15 @@ def check_inputs(inputs: Inputs, folder: RunFolder, distributed: bool = False) -
     with gc_paused():
         from finetune_runtime.prepare.pipeline import prepare  # loads torch, which a resume does without
 
-    folder.check_compatible(inputs.spec, inputs.checksums)
-    owner = folder.dataset_manifest()
-    return prepare(inputs, owner.dataset.revision if owner else None, distributed)
+    require_same_run(inputs, folder)
+    return prepare(inputs, folder.dataset_manifest(), distributed)
+
+
+def require_same_run(inputs: Inputs, folder: RunFolder) -> None:
+    owner, sources = folder.dataset_manifest(), inputs.checksums
+    if owner and owner.sources != sources and owner.sources == inputs.checksums_of_all_files:
+        sources = owner.sources
+    folder.check_compatible(inputs.spec, sources)
 
 
 def build_train_config(
@@ -50,6 +56,8 @@ def build_train_config(
         "%s",
         f"{dataset.rows['train']:,} training rows, {dataset.rows['validation']:,} validation rows{classes}.",
     )
+    for note in dataset.notes:
+        log.info("%s", note)
     for caution in dataset.cautions():
         log.warning("%s", caution)
     return TrainConfig(
@@ -67,7 +75,7 @@ def require_resumable(inputs: Inputs, source: RunFolder) -> None:
     if source.dataset_manifest() is None:
         problem = f"{source.path} holds no run. Check the name, or leave it out to start anew."
         raise JobError(Reason.INVALID_SPEC, f"spec.resumeFrom: {problem}")
-    source.check_compatible(inputs.spec, inputs.checksums)
+    require_same_run(inputs, source)
 
 
 def _has_trained(folder: RunFolder) -> bool:
@@ -78,6 +86,11 @@ def _encode(
     inputs: Inputs, folder: RunFolder, attempt: int, staged: StagedDataset | None, distributed: bool
 ) -> tuple[StoragePath, DatasetManifest]:
     staged = staged or check_inputs(inputs, folder, distributed)
+    if (owner := folder.dataset_manifest()) and _has_trained(folder) and not staged.has_splits_of(owner):
+        problem = "its encoded rows are damaged, and this release would split them differently"
+        raise JobError(
+            Reason.RUN_FOLDER_CONFLICT, f"{folder.path}: {problem}. Restore them, or start a new run."
+        )
     encoded = staged.store(folder.encoded_by(attempt))
     shutil.rmtree(staged.folder)
     return folder.encoded_by(attempt), encoded

@@ -102,6 +102,7 @@ def result_of(config: TrainConfig, trained: TrainResult) -> Result:
         truncated=dataset.truncated,
         skipped=dataset.skipped,
         ignored_files=dataset.ignored_files,
+        cautions=dataset.cautions(),
         labels=list(dataset.labels) if dataset.labels else None,
         metrics=trained.best.metrics,
         execution=trained.execution,

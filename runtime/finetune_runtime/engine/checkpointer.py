@@ -74,8 +74,9 @@ class AsyncCheckpointer:
         for part, tensors in parts.items():
             for name, tensor in tensors.items():
                 gathered = full_tensor(tensor.detach())
-                if (part, name) in self._copies:
-                    copies[part][name] = self._copies[part, name].copy_(gathered)
+                if (copy := self._copies.get((part, name))) is not None:
+                    has_grown = copy.shape != gathered.shape  # as the history does, which is on the CPU
+                    copies[part][name] = gathered.clone() if has_grown else copy.copy_(gathered)
         self._pending = self._thread.submit(self._save, checkpoint, copies, on_commit)
 
     def wait(self) -> None:
@@ -95,7 +96,7 @@ class AsyncCheckpointer:
         if self._rank == 0:
             with storage_errors():
                 RunFolder(config.run_folder).prune(
-                    checkpoints, checkpoint, config.spec.checkpoint.keep, config.attempt
+                    checkpoints, checkpoint, config.spec.checkpoint.keep, config.attempt, config.checkpoint
                 )
                 on_commit()
 
@@ -170,7 +171,8 @@ def load_checkpoint(
                     raise OSError(f"{folder / file} has the wrong checksum")
                 for name, saved in safetensors.torch.load_file(path).items():
                     if name in missing:
-                        load_shard(tensors[name], saved)
+                        # Format 1's history may have a place for every step to come.
+                        load_shard(tensors[name], saved[: checkpoint.step] if part == "history" else saved)
                         missing.remove(name)
         if missing:
             raise JobError(

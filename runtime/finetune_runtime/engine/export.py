@@ -7,14 +7,15 @@ from typing import Any
 
 import torch
 
-from finetune_api.protocol import MODEL_FOLDER
+from finetune_api.protocol import ADAPTED_CONFIG_FILE, MODEL_FOLDER
 from finetune_runtime.data.dataset import ArrowDataset
 from finetune_runtime.engine.checkpointer import load_checkpoint
 from finetune_runtime.engine.config import TrainConfig
 from finetune_runtime.engine.model import build_export_model, trainable
+from finetune_runtime.engine.model_card import model_card
 from finetune_runtime.engine.step import StepExecutor
 from finetune_runtime.models.lora import merged
-from finetune_runtime.models.publishing import model_card, upload
+from finetune_runtime.models.publishing import upload
 from finetune_runtime.run_folder.checkpoints import Best
 from finetune_runtime.run_folder.findings import Findings
 from finetune_runtime.run_folder.layout import ADAPTER_FOLDER, RunFolder
@@ -47,7 +48,7 @@ def export(
                 model = merged(adapted)
             task.save_model(model, folder)
         task.processor.save_pretrained(folder)
-        card = model_card(spec, config.model, best.metrics, best.step)
+        card = model_card(task, config.model, best, config.encoded.dataset.score_cautions())
         (folder / "README.md").write_text(card, encoding="utf-8")
         upload_folder(Path(scratch), config.run_folder)
         if spec.publish:
@@ -69,4 +70,5 @@ def _save_adapter(adapted: Any, config: TrainConfig, folder: Path) -> None:
     adapter.base_model_name_or_path = str(config.model.folder or config.model.name)
     adapter.revision = config.encoded.dataset.revision
     adapted.save_pretrained(folder, save_embedding_layers=False)  # `auto` would ask the Hub
+    adapted.get_base_model().config.to_json_file(folder / ADAPTED_CONFIG_FILE)
     (folder / "README.md").unlink()  # PEFT's blank form

@@ -14,7 +14,7 @@ STEPS_AHEAD = 2
 class LossBuffer:
     def __init__(self, total_steps: int, device: torch.device) -> None:
         self._on_gpu = device.type == "cuda"
-        self.values = torch.zeros(total_steps, pin_memory=self._on_gpu)
+        self.values = torch.empty(total_steps, pin_memory=self._on_gpu)
         self._under_way: deque[torch.cuda.Event] = deque()
         self._recorded = self._checked = 0
 

@@ -11,25 +11,15 @@ from finetune_runtime.engine.config import TrainConfig
 from finetune_runtime.engine.distributed import DistContext
 from finetune_runtime.engine.fsdp import shard
 from finetune_runtime.engine.paths.working_copy import only_multiplied
-from finetune_runtime.models.files import ModelFiles
 from finetune_runtime.models.loader import Loaded, ModelLoader
 from finetune_runtime.models.lora import add_adapters
-from finetune_runtime.run_folder.dataset import PROCESSOR_FOLDER
-from finetune_runtime.storage import storage_path
-from finetune_runtime.tasks import task_class
+from finetune_runtime.tasks import restore_task
 from finetune_runtime.tasks.base import Task
 from finetune_runtime.utils import heartbeat
 
 
 def build_task(config: TrainConfig, rows_folder: Path) -> Task:
-    kind, dataset = task_class(config.spec.task), config.encoded.dataset
-    files = ModelFiles(
-        "The run's tokenizer", "", config.model.scratch, storage_path(rows_folder / PROCESSOR_FOLDER)
-    )
-    processor = kind.load_processor(ModelLoader(files, None, config.spec.model.trust_remote_code))
-    return kind(
-        config.spec, processor, dataset.max_length or 0, list(dataset.labels or ()), dataset.statistics or {}
-    )
+    return restore_task(config.spec, config.encoded.dataset, rows_folder, config.model.scratch)
 
 
 def build_model(

@@ -246,7 +246,7 @@ class Trainer:
         return {
             "model": self._executor.weights,
             "optimizer": self._executor.optimizer.tensors() if step < self._total_steps else {},
-            "history": {"losses": self._losses.values},
+            "history": {"losses": self._losses.values[:step]},
         }
 
     def _export(self) -> TrainResult:

@@ -51,6 +51,9 @@ def find_model(field: str, name: str, folder: StoragePath, scratch: Path, needs_
             return ModelFiles(field, name, scratch)
         kinds = (tuple(file for file in names if fnmatch(file, kind)) for kind in _WEIGHTS)
         weights = next(filter(None, kinds), ()) if needs_weights else ()
+        if needs_weights and not weights and "adapter_config.json" in names:
+            remedy = "Name the model that it was merged into, which a run has in model/."
+            raise JobError(Reason.BAD_MODEL, f"{field}: {folder} is an adapter, not a whole model. {remedy}")
         if needs_weights and not weights:
             problem = f"{folder} holds no weights. Give a folder written by save_pretrained."
             raise JobError(Reason.BAD_MODEL, f"{field}: {problem}")

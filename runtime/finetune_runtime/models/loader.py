@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,6 +24,8 @@ class Loaded:
     model: Any
     missing_keys: set[str]
     """The parameters that no file had."""
+    untrained_tokens: list[int] = field(default_factory=list)
+    """Those in the data whose embeddings mean nothing yet."""
 
 
 @dataclass(frozen=True)

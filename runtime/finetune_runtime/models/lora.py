@@ -2,12 +2,18 @@
 
 from typing import Any
 
+import torch
 from torch import nn
+from torch.nn.functional import normalize
 from transformers.pytorch_utils import Conv1D
 
 from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import Lora
 from finetune_runtime.models.loader import Loaded
+
+_ALIKE = 0.98  # a cosine
+_ZERO = 0.001  # of an ordinary embedding's length
+_ROWS_AT_A_TIME = 4096
 
 
 def add_adapters(loaded: Loaded, lora: Lora, peft_type: str | None, trains_head: bool) -> Any:
@@ -31,9 +37,42 @@ def add_adapters(loaded: Loaded, lora: Lora, peft_type: str | None, trains_head:
         lora_dropout=lora.dropout,
         target_modules=targets_of(loaded, lora),
         modules_to_save=sorted(name for name in whole if name.rpartition(".")[0] not in whole) or None,
+        trainable_token_indices=(loaded.untrained_tokens and _token_rows(loaded, whole)) or None,
         task_type=peft_type,
     )
     return peft.get_peft_model(model, config)
+
+
+@torch.no_grad()
+def untrained_tokens(model: Any, tokens: list[int]) -> list[int]:
+    """Those that the head cannot tell from another token, or whose embedding is all but zero.
+
+    A base model has tokens for a chat template that it never saw. Frozen, they could never be written.
+    """
+    if not tokens or (head := model.get_output_embeddings()) is None:
+        return []
+    own = normalize(head.weight[tokens].float())
+    alike = sum(
+        (normalize(rows.float()) @ own.T > _ALIKE).sum(0) for rows in head.weight.split(_ROWS_AT_A_TIME)
+    )
+    embeddings = model.get_input_embeddings().weight
+    is_zero = (
+        embeddings[tokens].float().norm(dim=1)
+        < _ZERO * embeddings[:_ROWS_AT_A_TIME].float().norm(dim=1).median()
+    )
+    return [token for token, is_untrained in zip(tokens, (alike != 1) | is_zero, strict=True) if is_untrained]
+
+
+def _token_rows(loaded: Loaded, whole: set[str]) -> dict[str, list[int]]:
+    """For each layer that has a row for every token, the rows to train."""
+    model = loaded.model
+    embeddings, head = model.get_input_embeddings(), model.get_output_embeddings()
+    layers = [embeddings] if head is None or head.weight is embeddings.weight else [embeddings, head]
+    return {
+        name: loaded.untrained_tokens
+        for name, layer in model.named_modules()
+        if layer in layers and name not in whole
+    }
 
 
 def merged(adapted: Any) -> Any:

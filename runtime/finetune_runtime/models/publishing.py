@@ -1,44 +1,17 @@
-"""The model card, and the upload to the Hugging Face Hub."""
+"""The upload to the Hugging Face Hub."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import httpx2
-from huggingface_hub import HfApi, ModelCardData, get_token
+from huggingface_hub import HfApi, get_token
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled, RepositoryNotFoundError
 
 from finetune_api.reasons import JobError, Reason
-from finetune_api.spec import BuiltInSpec, Publish
-from finetune_runtime.models.files import ModelFiles
+from finetune_api.spec import Publish
 
 _PASSING_STATUSES = (408, 429)
-
-
-def model_card(spec: BuiltInSpec, base: ModelFiles, metrics: dict[str, float], steps: int) -> str:
-    """It names no data file and no folder: the card may become public."""
-    on_hub = base.folder is None and not spec.model.from_scratch
-    is_adapter = spec.model.lora and not spec.model.lora.merge
-    header = ModelCardData(
-        base_model=base.name if on_hub else None,
-        library_name="peft" if is_adapter else "transformers",
-        pipeline_tag=spec.task_info.pipeline,
-        tags=["finetune-operator"],
-    )
-    start = f"`{base.name}`" if on_hub else "random weights" if spec.model.from_scratch else "a private model"
-    settings = spec.training.to_json() | {"learningRate": spec.learning_rate}
-    settings |= {
-        f"lora.{key}": value for key, value in (spec.model.lora.to_json() if spec.model.lora else {}).items()
-    }
-    lines = [
-        f"---\n{header.to_yaml()}\n---\n",
-        f"Trained for `{spec.task}` from {start}, for {steps:,} steps.\n",
-        "| Validation | |\n|---|---|",
-        *(f"| {name} | {value:.4f} |" for name, value in metrics.items()),
-        "\n| Setting | |\n|---|---|",
-        *(f"| {name} | {value} |" for name, value in settings.items()),
-    ]
-    return "\n".join(lines) + "\n"
 
 
 def require_publishable(publish: Publish) -> None:

@@ -1,7 +1,5 @@
 """Reads a split once, to disk, noting what can only be judged over all of its rows."""
 
-import hashlib
-from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +9,7 @@ import pyarrow as pa
 from finetune_api.reasons import Reason
 from finetune_runtime.data.features.base import Target
 from finetune_runtime.data.file import ORIGIN, Row, bad_data
+from finetune_runtime.data.labels import IF_UNLABELLED
 from finetune_runtime.data.rows import SkipStats, read_rows
 from finetune_runtime.data.schema import Schema
 from finetune_runtime.data.shards import write_shards
@@ -27,39 +26,48 @@ _MEDIA_BATCH_BYTES = 2**22
 
 @dataclass
 class RawSplit:
-    source: Source
-    shards: list[Path] = field(default_factory=list)
+    shown: str
+    """Its name in messages."""
+    shards: list[Path]
     skips: SkipStats = field(default_factory=SkipStats)
-    digests: "array[int]" = field(default_factory=lambda: array("Q"))
-    """Of each row's input."""
 
 
-def ingest(source: Source, schema: Schema, target: Target | None, folder: Path) -> RawSplit:
-    raw = RawSplit(source)
+def ingest(sources: list[Source], schema: Schema, target: Target | None, folder: Path) -> RawSplit:
+    """The sources are those of one split."""
+    split, skips = sources[0].split, SkipStats()
+    rows = (row for source in sources for row in _rows(source, schema, skips))
+    shards = write_shards(folder, split, _batches(rows, split, schema, target), SHARD_BYTES)
+    return RawSplit(sources[0].path.uri if len(sources) == 1 else f"spec.data.{split}", shards, skips)
+
+
+def _rows(source: Source, schema: Schema, skips: SkipStats) -> Iterator[Row]:
+    row, unlabelled = None, skips.unlabelled_rows
     with reading(source.field, Reason.BAD_DATA):
-        raw.shards = write_shards(folder, source.split, _batches(raw, schema, target), SHARD_BYTES)
-    if not raw.shards:
-        raise bad_data(source.path.uri, "there are no rows.")
-    return raw
+        for row in read_rows(source, schema, skips):
+            yield row
+    if row is None:
+        problem = f"no row has a label. {IF_UNLABELLED}" if skips.unlabelled_rows > unlabelled else None
+        raise bad_data(source.path.uri, problem or "there are no rows.")
 
 
-def _batches(raw: RawSplit, schema: Schema, target: Target | None) -> Iterator[pa.RecordBatch]:
+def _batches(
+    rows: Iterator[Row], split: str, schema: Schema, target: Target | None
+) -> Iterator[pa.RecordBatch]:
     """Where a batch ends depends on the values alone, so that any format of them gives the same blocks."""
     names = sorted({column.name for column in schema.columns.values()})
     inputs = [name for name in names if not (target and name == target.name)]
     types = pa.schema((n, pa.binary() if n == schema.media_column else pa.string()) for n in (*names, ORIGIN))
     batch: list[Row] = []
     size = 0
-    for row in read_rows(raw.source, schema, raw.skips):
+    for row in rows:
         try:
             content = b"\0".join(_as_bytes(row[name]) for name in inputs)
             if target:
-                row[target.name] = target.parse(row[target.name], raw.source.split, row[ORIGIN])
+                row[target.name] = target.parse(row[target.name], split, row[ORIGIN])
                 row[target.name].encode()
         except UnicodeEncodeError as error:
             near = error.object[max(0, error.start - 30) : error.end + 30]
             raise bad_data(row[ORIGIN], f"half of a surrogate pair in {near!a}. Remove it.") from None
-        raw.digests.frombytes(hashlib.blake2b(content, digest_size=8).digest())
         batch.append(row)
         size += len(content)
         if size >= (_MEDIA_BATCH_BYTES if schema.media_column else BATCH_BYTES) or len(batch) == BATCH_ROWS:

@@ -3,12 +3,12 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from finetune_api.spec import BuiltInSpec
 from finetune_runtime.data import media
-from finetune_runtime.data.rows import SkipStats, read_rows
+from finetune_runtime.data.rows import SkipStats, is_data, read_rows
 from finetune_runtime.data.schema import Schema
 from finetune_runtime.data.sources import Source
 from finetune_runtime.models.files import ModelFiles, find_model
@@ -28,7 +28,11 @@ class Inputs:
 
     @cached_property
     def sources(self) -> list[Source]:
-        return [Source(split, self.locate(at), self.scratch) for split, at in self.spec.data.splits.items()]
+        return [
+            Source(split, f"spec.{field}", self.locate(at), partial(is_data, self.schema), self.scratch)
+            for split, locations in self.spec.data.splits.items()
+            for field, at in locations.items()
+        ]
 
     @cached_property
     def model(self) -> ModelFiles:
@@ -43,7 +47,15 @@ class Inputs:
     @cached_property
     def checksums(self) -> dict[str, str]:
         """What each field points at now, to tell a run's own data from other data of the same name."""
-        found = {source.field: self._checksum(source) for source in self.sources}
+        return self._checksums(lambda source: source.checksum)
+
+    @cached_property
+    def checksums_of_all_files(self) -> dict[str, str]:
+        """What the first release's run folders hold. They differ if a folder has other files than data."""
+        return self._checksums(lambda source: source.checksum_of_all_files)
+
+    def _checksums(self, of: Callable[[Source], str]) -> dict[str, str]:
+        found = {source.field: self._with_media(source, of(source)) for source in self.sources}
         found |= {
             files.field: files.checksum for files in (self.model, self.tokenizer) if files and files.checksum
         }
@@ -52,11 +64,11 @@ class Inputs:
     def _find(self, field: str, name: str, needs_weights: bool) -> ModelFiles:
         return find_model(field, name, self.locate(name), self.scratch, needs_weights)
 
-    def _checksum(self, source: Source) -> str:
+    def _with_media(self, source: Source, checksum: str) -> str:
         column = self.schema.media_column
         if not column or media.files_in(source, self.schema):
-            return source.checksum
-        digest = hashlib.sha256(source.checksum.encode())
+            return checksum
+        digest = hashlib.sha256(checksum.encode())
         for row in read_rows(source, self.schema, SkipStats()):  # a table may only name its files
             digest.update(row[column])
         return digest.hexdigest()

@@ -11,11 +11,15 @@ import pyarrow as pa
 
 from finetune_api.reasons import JobError, Reason
 from finetune_runtime.data.features.base import Target
+from finetune_runtime.data.file import ORIGIN
+from finetune_runtime.data.holdout import digests_of
 from finetune_runtime.data.shards import read_batches
 from finetune_runtime.tasks.base import Task
 
 log = logging.getLogger(__name__)
 
+DIGEST = "digest"
+"""The column that is equal where rows' inputs are."""
 SHARDS_WORTH_DISTRIBUTING = 12  # fewer are encoded before Ray Data's workers have loaded the tokenizer
 
 
@@ -32,9 +36,16 @@ class Preprocessor:
     def _preprocess(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         columns = self.task.preprocess(rows)
         columns |= {name: pa.array(columns[name], pa.int32()) for name in ("length", "targets")}
+        if not self.task.joins_rows:
+            columns[DIGEST] = digests_of(columns.pop("inputs", None) or self._inputs(rows))
         if self.target:
             columns[self.target.name] = self.target.encode(rows[self.target.name].to_pylist())
         return pa.record_batch(columns)
+
+    def _inputs(self, rows: pa.RecordBatch) -> list[Any]:
+        names = (name for name in rows.column_names if name not in (ORIGIN, self.target and self.target.name))
+        columns = [rows[name].to_pylist() for name in names]
+        return columns[0] if len(columns) == 1 else [" \0 ".join(row) for row in zip(*columns, strict=True)]
 
     def _on_ray_data(self, shards: list[Path]) -> Iterator[pa.RecordBatch]:
         import ray.data

@@ -76,12 +76,16 @@ class Checkpoints:
     def read(self, name: str) -> Checkpoint | None:
         return read_record(self.path / name / MANIFEST_FILE, Checkpoint)
 
-    def prune(self, newest: Checkpoint, keep: int) -> None:
-        """Keeps the best one and `keep` steps up to `newest`, judged by name and never by file time."""
-        names = self._newest_first()
+    def prune(self, newest: Checkpoint, keep: int, resumed: Checkpoint | None) -> None:
+        """Keeps the best one and `keep` steps up to `newest`, judged by name and never by file time.
+
+        `resumed` is what this attempt continued from. Earlier attempts' newer ones are damaged.
+        """
+        names, own = self._newest_first(), newest.name.removeprefix(f"step-{newest.step:08d}")
         kept_steps: set[int] = set()
         for name in names[names.index(newest.name) :]:
-            checkpoint = self.read(name)
+            is_usable = name.endswith(own) or (resumed and name <= resumed.name)
+            checkpoint = self.read(name) if is_usable else None
             if checkpoint and checkpoint.step not in kept_steps and len(kept_steps) < keep:
                 kept_steps.add(checkpoint.step)
             elif not (newest.best and newest.best.checkpoint == name):

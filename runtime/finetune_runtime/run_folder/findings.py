@@ -3,6 +3,9 @@
 from finetune_api.base import ApiModel
 from finetune_api.result import Record
 
+CUT = "…"
+"""Stands where a text goes on."""
+
 
 class ClassScore(ApiModel):
     label: str

@@ -70,10 +70,17 @@ class RunFolder:
     def checkpoints(self, fingerprint: str, trial: int | None = None) -> Checkpoints:
         return Checkpoints(self._of(trial) / "checkpoints", fingerprint)
 
-    def prune(self, checkpoints: Checkpoints, newest: Checkpoint, keep: int, attempt: int) -> None:
+    def prune(
+        self,
+        checkpoints: Checkpoints,
+        newest: Checkpoint,
+        keep: int,
+        attempt: int,
+        resumed: Checkpoint | None,
+    ) -> None:
         """Unless a later attempt has begun, which may have done so from any of the older ones."""
         if self.attempts.last_number() <= attempt:
-            checkpoints.prune(newest, keep)
+            checkpoints.prune(newest, keep, resumed)
 
     def encoded_by(self, attempt: int) -> StoragePath:
         return self.path / "encoded" / f"attempt-{attempt:03d}"

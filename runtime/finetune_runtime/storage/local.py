@@ -58,7 +58,7 @@ class LocalPath(StoragePath):
         if self.local_path.is_dir():
             for folder, _, names in os.walk(self.local_path, onerror=_raise, followlinks=True):
                 heartbeat.beat(f"listing {self}")
-                yield from (f"{folder}/{name}" for name in names)
+                yield from (f"{folder}/{name}" for name in names if not Path(folder, name).is_fifo())
         elif self.local_path.exists():
             yield self.uri
         elif "*" in self.uri:

@@ -17,8 +17,11 @@ from finetune_api.spec import BuiltInSpec
 from finetune_runtime.data.dataset import ArrowDataset
 from finetune_runtime.data.sampler import RowRng
 from finetune_runtime.models.loader import Loaded, ModelLoader
+from finetune_runtime.run_folder.dataset import Example
 from finetune_runtime.run_folder.findings import Findings
 
+Given = str | tuple[str, str]
+"""A text, a file's path, or a pair of texts."""
 Batch = dict[str, Tensor]
 Outputs = dict[str, NDArray[Any]]
 """What `Evaluator.step` gave for a whole split, joined. `row` has the rows' numbers, in the same order."""
@@ -64,7 +67,7 @@ class Task(ABC):
     default_max_length: ClassVar[int | None] = 512
     """None for a task without tokens."""
     joins_rows: ClassVar[bool] = False
-    """Otherwise `preprocess` gives one row for each that it is given."""
+    """Whether the rows are documents of running text, which `preprocess` cuts anew."""
     collates_slowly: ClassVar[bool] = False
     """Whether that is worth processes of its own, some steps ahead."""
 
@@ -74,7 +77,17 @@ class Task(ABC):
     max_length: int
     labels: list[str]
     statistics: dict[str, float] = field(default_factory=dict)
-    """This and the labels come from the type of the column that is predicted."""
+    """This and the labels come from the type of the column that is predicted, or from `fit_processor`."""
+    added_tokens: list[int] = field(default_factory=list)
+    """The ids in the rows that are no part of ordinary text, or that the model has no embedding for."""
+    notes: list[str] = field(default_factory=list)
+    """How the model was adapted to the data."""
+    cautions: list[str] = field(default_factory=list)
+
+    @property
+    def usage(self) -> Json:
+        """What `predict` must know of how the model was trained. The model card keeps it."""
+        return {}
 
     @property
     def pads_on_left(self) -> bool:
@@ -90,12 +103,22 @@ class Task(ABC):
     def load_processor(cls, loader: ModelLoader) -> Any:
         return loader.tokenizer()
 
+    def fit_config(self, config: Any) -> None:  # noqa: B027 - most need nothing
+        """Takes note of what in the pretrained model does not suit the data."""
+
     def fit_processor(self, rows: Iterator[pa.RecordBatch]) -> None:  # noqa: B027 - most need nothing
         """Changes the processor to suit all rows, before any is preprocessed. It is exported that way."""
 
     @abstractmethod
     def preprocess(self, rows: pa.RecordBatch) -> dict[str, Any]:
-        """Unpadded columns, with `length`, a row's tokens before any cut, and `targets`, its loss terms."""
+        """Unpadded columns, with `length`, a row's tokens before any cut, and `targets`, its loss terms.
+
+        Rows with equal `inputs` are held out together. By default those are all columns but the labels.
+        """
+
+    @abstractmethod
+    def show(self, row: pa.RecordBatch) -> Example:
+        """One preprocessed row."""
 
     @abstractmethod
     def load_model(self, loader: ModelLoader) -> Loaded: ...
@@ -123,8 +146,12 @@ class Task(ABC):
 
     @classmethod
     @abstractmethod
-    def predict(cls, pipeline: Any, given: str, chat: bool) -> Json:
+    def predict(cls, pipeline: Any, given: Given, usage: Json) -> Json:
         """An export's answer: `labels` with their scores, a `value` or a `text`. May raise ValueError."""
+
+    @abstractmethod
+    def example_code(self) -> str:
+        """For the model card: Python that sets `result` from the pipeline `pipe`, as validation would."""
 
 
 def logits_of(model: Any, batch: Batch) -> Tensor:

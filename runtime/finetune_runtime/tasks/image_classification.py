@@ -17,9 +17,9 @@ from finetune_api.base import Json
 from finetune_runtime.data.file import ORIGIN
 from finetune_runtime.data.sampler import RowRng
 from finetune_runtime.models.loader import Loaded, ModelLoader
-from finetune_runtime.tasks.base import Batch, top_labels
+from finetune_runtime.tasks.base import Batch, Given, top_labels
 from finetune_runtime.tasks.common.classifier import Classifier
-from finetune_runtime.tasks.common.images import decode, require_usable
+from finetune_runtime.tasks.common.images import EXAMPLE_CODE, decode, require_usable
 
 _THUMBNAIL = (128, 128)
 _SMALLEST_CROP = 0.5  # of the area
@@ -48,9 +48,15 @@ class ImageClassification(Classifier):
         image.save(jpeg, "JPEG")
         return {"image": base64.b64encode(jpeg.getvalue()).decode()}
 
+    def input_of(self, row: dict[str, Any]) -> str:
+        return "an image of {} by {} pixels".format(*decode(row["image"]).size)
+
+    def load_with_head(self, loader: ModelLoader, **settings: Any) -> Loaded:
+        return loader.weights(transformers.AutoModelForImageClassification, **settings)
+
     def load_model(self, loader: ModelLoader) -> Loaded:
         """A new head starts at zero. Random numbers would outweigh what a short job teaches it."""
-        loaded = loader.weights(transformers.AutoModelForImageClassification, **self.head_settings)
+        loaded = super().load_model(loader)
         for name, parameter in loaded.model.named_parameters():
             if name in loaded.missing_keys and "classifier" in name and len(parameter) == len(self.labels):
                 torch.nn.init.zeros_(parameter)
@@ -70,10 +76,14 @@ class ImageClassification(Classifier):
         return batch | {"labels": self.label_tensor(rows)}
 
     @classmethod
-    def predict(cls, pipeline: Any, given: str, chat: bool) -> Json:
-        if not Path(given).is_file():
+    def predict(cls, pipeline: Any, given: Given, usage: Json) -> Json:
+        if not (path := Path(str(given))).is_file():
             raise ValueError(f"There is no image {given}.")
-        return top_labels(pipeline(given))
+        require_usable(content := path.read_bytes(), str(path))
+        return top_labels(pipeline(decode(content)))
+
+    def example_code(self) -> str:
+        return f"{EXAMPLE_CODE}result = pipe(image)"
 
     def _varied(self, image: Image.Image, random: np.random.RandomState) -> Image.Image:
         augmentation = self.spec.training.augmentation

@@ -14,10 +14,11 @@ from finetune_api.base import Json
 from finetune_runtime.data.dataset import ArrowDataset
 from finetune_runtime.models.loader import Loaded, ModelLoader
 from finetune_runtime.run_folder.findings import Findings, Mistake
-from finetune_runtime.tasks.base import Batch, Evaluator, Outputs, logits_of
+from finetune_runtime.tasks.base import Batch, Evaluator, Given, Outputs, logits_of
 from finetune_runtime.tasks.common.class_counts import ClassCounts
-from finetune_runtime.tasks.common.predictor import last_layer, worst_rows
-from finetune_runtime.tasks.common.text_predictor import TextPredictor
+from finetune_runtime.tasks.common.head import last_layer
+from finetune_runtime.tasks.common.predictor import worst_rows
+from finetune_runtime.tasks.common.text_predictor import TextPredictor, scores_of
 
 _SHOWN_LABELS = 8
 
@@ -42,6 +43,9 @@ class MultiLabelClassification(TextPredictor):
         marks[pc.list_parent_indices(labels).to_numpy(), labels.flatten().to_numpy()] = 1
         return torch.from_numpy(marks)
 
+    def labels_of(self, row: dict[str, Any]) -> list[str]:
+        return [self.labels[number] for number in row["labels"]]
+
     def loss(self, model: Any, batch: Batch) -> Tensor:
         return _losses(logits_of(model, batch), batch["labels"]).sum()
 
@@ -49,9 +53,9 @@ class MultiLabelClassification(TextPredictor):
         return MultiLabelEvaluator(self)
 
     @classmethod
-    def predict(cls, pipeline: Any, given: str, chat: bool) -> Json:
+    def predict(cls, pipeline: Any, given: Given, usage: Json) -> Json:
         """All that are predicted, and at least the likeliest three."""
-        scores = enumerate(pipeline(given, top_k=None, truncation=True))
+        scores = enumerate(scores_of(pipeline, given))
         return {
             "labels": {each["label"]: each["score"] for at, each in scores if at < 3 or each["score"] > 0.5}
         }

@@ -17,9 +17,10 @@ from finetune_api.base import Json
 from finetune_runtime.data.dataset import ArrowDataset
 from finetune_runtime.models.loader import Loaded, ModelLoader
 from finetune_runtime.run_folder.findings import Findings, Mistake
-from finetune_runtime.tasks.base import Batch, Evaluator, Outputs, logits_of
-from finetune_runtime.tasks.common.predictor import last_layer, worst_rows
-from finetune_runtime.tasks.common.text_predictor import TextPredictor
+from finetune_runtime.tasks.base import Batch, Evaluator, Given, Outputs, logits_of
+from finetune_runtime.tasks.common.head import last_layer
+from finetune_runtime.tasks.common.predictor import worst_rows
+from finetune_runtime.tasks.common.text_predictor import TextPredictor, scores_of
 
 Numbers = NDArray[np.float64]
 
@@ -45,6 +46,9 @@ class TextRegression(TextPredictor):
     def label_tensor(self, rows: pa.RecordBatch) -> Tensor:
         return torch.tensor((rows["label"].to_numpy() - self.shift) / self.scale)
 
+    def labels_of(self, row: dict[str, Any]) -> list[str]:
+        return [f"{row['label']:.15g}"]
+
     def loss(self, model: Any, batch: Batch) -> Tensor:
         return (logits_of(model, batch)[:, 0].float() - batch["labels"].float()).square().sum()
 
@@ -55,8 +59,8 @@ class TextRegression(TextPredictor):
         _rescale(last_layer(model, 1)[1], self.scale, self.shift)
 
     @classmethod
-    def predict(cls, pipeline: Any, given: str, chat: bool) -> Json:
-        return {"value": pipeline(given, truncation=True)[0]["score"]}
+    def predict(cls, pipeline: Any, given: Given, usage: Json) -> Json:
+        return {"value": scores_of(pipeline, given)[0]["score"]}
 
 
 @dataclass

@@ -7,10 +7,19 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from finetune_api.reasons import redacted
 from finetune_runtime.storage import StoragePath
+from finetune_runtime.utils.startup import forbid_hub_kernels
+
+
+class _Redacting(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return redacted(super().format(record))
+
 
 OWN_LOGGER = "finetune_runtime"
-LINE_FORMAT = logging.Formatter("%(asctime)s %(levelname)s %(message)s")
+PLAIN_FORMAT = _Redacting()
+LINE_FORMAT = _Redacting("%(asctime)s %(levelname)s %(message)s")
 UPLOAD_SECONDS = 10
 
 
@@ -21,6 +30,7 @@ def capture_libraries(handler: logging.Handler | None = None) -> None:
     # Otherwise transformers asks a service to convert a model that has no safetensors, in the user's name.
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
     os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
+    forbid_hub_kernels()
     import huggingface_hub.utils.logging
     import transformers.utils.logging
 
@@ -37,7 +47,9 @@ def capture_own(handler: logging.Handler | None = None) -> None:
     logging.captureWarnings(True)
     logging.raiseExceptions = False  # or a full disk prints a traceback for every line
     logging.getLogger(OWN_LOGGER).setLevel(logging.DEBUG)
-    logging.getLogger().addHandler(handler or logging.NullHandler())
+    handler = handler or logging.NullHandler()
+    handler.setFormatter(PLAIN_FORMAT)
+    logging.getLogger().addHandler(handler)
 
 
 @contextmanager

@@ -28,6 +28,14 @@ def tune_process() -> None:
     os.environ.update(CPU_TUNING | dict(os.environ))
 
 
+def forbid_hub_kernels() -> None:
+    """By default transformers and bitsandbytes fetch native code from the Hub, unpinned, and run it."""
+    os.environ["USE_HUB_KERNELS"] = "NO"
+    # bitsandbytes has no switch, but does without the package. transformers does too, if it is told in time.
+    if "transformers" not in sys.modules:
+        sys.modules.setdefault("kernels", None)  # type: ignore[arg-type]
+
+
 def keep_freed_memory() -> None:
     """For training on a CPU. glibc would hand each large tensor back to the kernel, and the next step would
     fault it in again. Peak memory stays about the same."""

@@ -26,7 +26,7 @@ from finetune_runtime.engine.events import (
 )
 from finetune_runtime.utils import heartbeat
 from finetune_runtime.utils.logs import capture_libraries
-from finetune_runtime.utils.startup import gc_paused, keep_freed_memory, tune_process
+from finetune_runtime.utils.startup import forbid_hub_kernels, gc_paused, keep_freed_memory, tune_process
 from finetune_runtime.utils.stop_signal import StopSignal
 from finetune_runtime.utils.threads import in_background
 from finetune_runtime.workers.channel import Address, ControlClient
@@ -68,6 +68,7 @@ def work(
 
 def load_engine() -> None:
     """Not at the top, so that the driver and Ray Train's controller need not load torch."""
+    forbid_hub_kernels()
     with gc_paused():
         importlib.import_module("finetune_runtime.engine.trainer")
         importlib.import_module("transformers.modeling_layers")  # most of what loading a model imports

@@ -7,14 +7,14 @@ from finetune_api.spec import Data
 
 EMBEDDED_FILE = "\N{OBJECT REPLACEMENT CHARACTER}"
 """Stands for a cell's bytes among a column's first values."""
+UNLABELLED = object()
+"""Stands for a label that the file itself marks as absent."""
 
 
 class Feature:
     """By default, a text that every row must have."""
 
     when_empty: ClassVar[Literal["refuse", "skip the row", "keep"]] = "refuse"
-    nested: ClassVar[bool] = False
-    """Whether a cell may be a list or an object. Readers pass those on as JSON."""
     has_class_names: ClassVar[bool] = False
     """Whether numbers stand for the names that a Hugging Face data set keeps in its Parquet files."""
     reads_text_files: ClassVar[bool] = False
@@ -22,9 +22,19 @@ class Feature:
     """If it has any, a cell is such a file: its path, or its bytes."""
 
     @classmethod
+    def takes_nested(cls, cell: Any) -> bool:
+        """Whether a cell may be this list or object. Readers pass it on as JSON."""
+        return False
+
+    @classmethod
     def recognize(cls, values: list[str], by_name: bool) -> bool:
         """Whether a column with these first values is surely of this type."""
         return by_name
+
+    @classmethod
+    def could_be(cls, values: list[str]) -> bool:
+        """Whether `finetune init` may take a column with these first values for one, without asking."""
+        return not any(value.startswith(("[{", '["', '{"')) for value in values[:1])
 
     @classmethod
     def likeness(cls, values: list[str]) -> tuple[float, ...]:
@@ -49,6 +59,7 @@ class Target(Feature, ABC):
         self.name, self.data = name, data
         self.class_names: list[str] = []
         self.statistics: dict[str, float] = {}
+        self.cautions: list[str] = []
 
     @abstractmethod
     def parse(self, cell: Any, split: str, origin: str) -> str:

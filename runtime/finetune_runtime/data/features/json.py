@@ -1,11 +1,17 @@
+from typing import Any
+
 from finetune_runtime.data.features.base import Feature
 
 
 class Json(Feature):
-    """Lists and objects, which the task makes sense of."""
+    """Text, lists and objects, which the task makes sense of."""
 
-    nested = True
+    when_empty = "keep"
 
     @classmethod
-    def likeness(cls, values: list[str]) -> tuple[float, ...]:
-        return (sum(value.startswith("[") for value in values),)
+    def takes_nested(cls, cell: Any) -> bool:
+        return True
+
+    @classmethod
+    def could_be(cls, values: list[str]) -> bool:
+        return True

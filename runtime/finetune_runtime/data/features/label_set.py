@@ -6,7 +6,7 @@ from typing import Any
 from finetune_api.spec import Data
 from finetune_runtime.data.features.base import Target
 from finetune_runtime.data.file import bad_data
-from finetune_runtime.data.label_lists import items_of, mark_of, separator_of, vector_width
+from finetune_runtime.data.label_lists import is_list, items_of, mark_of, separator_of, vector_width
 from finetune_runtime.data.labels import LabelCounter, LabelEncoder, cleaned, fit_label_encoder
 
 
@@ -14,7 +14,6 @@ class LabelSet(Target):
     """Any number of classes in each row: a list, a cell such as `a|b`, or a column of 0 and 1 for each."""
 
     when_empty = "keep"
-    nested = True
     has_class_names = True
 
     def __init__(self, name: str, data: Data) -> None:
@@ -23,8 +22,18 @@ class LabelSet(Target):
         self._first_seen: dict[str, str] = {}
 
     @classmethod
+    def takes_nested(cls, cell: Any) -> bool:
+        return True
+
+    @classmethod
+    def could_be(cls, values: list[str]) -> bool:
+        return True
+
+    @classmethod
     def recognize(cls, values: list[str], by_name: bool) -> bool:
         """Some rows have several labels, which recur in other company."""
+        if by_name and all(map(is_list, values)):
+            return True
         separator = separator_of(Counter(values))
         sets = {frozenset(items_of(value, separator)) for value in values}
         counts = Counter(label for labels in sets for label in labels)
@@ -71,6 +80,13 @@ class LabelSet(Target):
 
         numbers = [sorted({self._encoder.numbers[label] for label in self._labels[cell]}) for cell in cells]
         return pa.array(numbers, pa.list_(pa.int32()))
+
+    def strata(self, encoded: Any) -> Any:
+        """Each row's rarest class, counted from 1, or 0 if it has none."""
+        import numpy as np
+
+        shares = [self.statistics[name] for name in self.class_names]
+        return np.array([min(row, key=shares.__getitem__, default=-1) + 1 for row in encoded.to_pylist()])
 
     def classes_in(self, encoded: Any) -> Any:
         return encoded.combine_chunks().flatten().to_numpy()

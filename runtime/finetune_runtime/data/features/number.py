@@ -22,12 +22,22 @@ class Number(Target):
 
     @classmethod
     def recognize(cls, values: list[str], by_name: bool) -> bool:
-        """Whole numbers may as well be classes. A few bad cells are left for `parse` to name."""
+        """Whole numbers may as well be classes, or the rows' ids. Bad cells are left for `parse` to name."""
         filled = [value for value in values if value.strip()]
         numbers = [number for number in map(_number, filled) if number is not None]
+        if not numbers or len(numbers) < 0.8 * len(filled):
+            return False
+        different = set(numbers)
+        is_sparse = max(different) - min(different) > 2 * len(different)
+        are_amounts = by_name and is_sparse and len(different) > max(20, len(numbers) / 10)
         fractions = [number for number in numbers if number % 1]
-        is_numeric = len(numbers) >= 0.8 * len(filled)
-        return is_numeric and len(set(fractions)) > 5 and len(fractions) > len(numbers) / 3
+        may_be_lists = len(fractions) < len(numbers) / 3 and any("," in value for value in filled)  # as 8,20
+        return not may_be_lists and (are_amounts or len(set(fractions)) > (1 if by_name else 3))
+
+    @classmethod
+    def could_be(cls, values: list[str]) -> bool:
+        numbers = [number for number in map(_number, values) if number is not None]
+        return len(numbers) > len(values) / 2 and len(set(numbers)) > 2
 
     @classmethod
     def likeness(cls, values: list[str]) -> tuple[float, ...]:

@@ -19,9 +19,7 @@ from finetune_runtime.data.schema import Schema
 def read(file: DataFile, schema: Schema) -> Iterator[Row]:
     readings = ((separator, _rows(file, separator, strict=False)) for separator in _separators(file))
     separator, header = next(find_headers(file, schema, readings))
-    return read_body(
-        file, header, _no_wider_than(len(header.cells), file, _all_rows(file, separator), header.row)
-    )
+    return read_body(file, header, _all_rows(file, separator), is_delimited=True)
 
 
 def preview(file: DataFile) -> Preview:
@@ -56,14 +54,6 @@ def _tsv_has_quoting(file: DataFile) -> bool:
         )
     except JobError:
         return False
-
-
-def _no_wider_than(width: int, file: DataFile, rows: Cells, header_row: int) -> Cells:
-    for number, cells in rows:
-        if len(cells) > width and number > header_row and any(map(str.strip, cells[width:])):
-            remedy = "Put text that holds the separator in double quotes."
-            raise file.error(f"there are more than {width} cells. {remedy}", number)
-        yield number, cells
 
 
 def _rows(file: DataFile, separator: str, quoted: bool = True, strict: bool = True) -> Cells:

@@ -6,7 +6,7 @@ from itertools import islice
 from statistics import mode
 
 from finetune_api.reasons import JobError
-from finetune_runtime.data.file import ORIGIN, PREVIEW_ROWS, DataFile, Preview, Row
+from finetune_runtime.data.file import ORIGIN, PREVIEW_ROWS, UNNAMED, DataFile, Preview, Row
 from finetune_runtime.data.schema import Schema
 
 _HEADER_SEARCH_ROWS = 20
@@ -49,10 +49,20 @@ def find_headers(
         raise max(errors, key=lambda error: error[0])[1]
 
 
-def read_body(file: DataFile, header: Header, rows: Cells) -> Iterator[Row]:
+def read_body(file: DataFile, header: Header, rows: Cells, is_delimited: bool) -> Iterator[Row]:
     names = {field: header.cells[at] for field, at in header.positions.items()} if header.row else None
+    file.note_unread(header.cells if header.row else [], header.positions)
+    # Text with a separator in it runs on into the cells after the last that has a name.
+    width = max(at for at, name in enumerate(header.cells, 1) if name.strip() or not header.row)
     for number, cells in rows:
         if number > header.row:
+            if is_delimited and any(map(str.strip, cells[width:])):
+                remedy = "Put text that holds the separator in double quotes, or give the column a name."
+                raise file.error(f"there are more than {width} cells. {remedy}", number)
+            if header.row and (
+                unnamed := [at for at, cell in enumerate(cells[width:], width + 1) if cell.strip()]
+            ):
+                file.unread_columns[f"{UNNAMED} {unnamed[0]}"] = None
             row = {field: cells[at] if at < len(cells) else "" for field, at in header.positions.items()}
             if row == names and len(row) > 1:  # files that were joined; it would become a class of its own
                 raise file.error("the header stands here again. Remove it.", number)

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, Self
 
-from finetune_runtime.data.file import ORIGIN, PREVIEW_ROWS, DataFile, Preview, Row
+from finetune_runtime.data.file import ORIGIN, PREVIEW_ROWS, TOO_DEEP, DataFile, Preview, Row, is_too_deep
 from finetune_runtime.data.readers.text import lines_of
 from finetune_runtime.data.schema import Schema
 
 MAX_ARRAY_LENGTH = 250_000_000
 """In characters. Unlike lines, an array is read whole."""
+_MOST_COLUMNS = 2000
 
 
 class _AsWritten(float):
@@ -32,18 +33,19 @@ def read(file: DataFile, schema: Schema) -> Iterator[Row]:
     for number, record in _records(file):
         if keys != tuple(record):
             keys = tuple(record)
-            positions = file.find_columns(schema, keys, number)
+            file.note_unread(keys, positions := file.find_columns(schema, keys, number))
         row = {key: record[keys[at]] for key, at in positions.items()}
         for key, value in row.items():
-            if isinstance(value, list | dict) and not schema.features[key].nested:
-                raise file.error(f"spec.data.columns.{key} should hold one text or number.", number)
+            if isinstance(value, list | dict) and not schema.features[key].takes_nested(value):
+                raise file.not_nested(schema, key, number)
         yield {key: _as_text(value) for key, value in row.items()} | {ORIGIN: file.origin(number)}
 
 
 def preview(file: DataFile) -> Preview:
     if not (records := [record for _, record in islice(_records(file), PREVIEW_ROWS)]):
         raise file.error("there are no rows.")
-    return {key: [_as_text(record.get(key)) or "" for record in records] for key in records[0]}
+    keys = islice(dict.fromkeys(key for record in records for key in record), _MOST_COLUMNS)
+    return {key: [_as_text(record.get(key)) or "" for record in records] for key in keys}
 
 
 def _records(file: DataFile) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -52,6 +54,8 @@ def _records(file: DataFile) -> Iterator[tuple[int, dict[str, Any]]]:
     for number, record in _array(file) if is_array else _lines(file):
         if not isinstance(record, dict):
             raise file.error("should be a JSON object with a key for each column.", number)
+        if is_too_deep(record):
+            raise file.error(TOO_DEEP, number)
         yield number, record
 
 

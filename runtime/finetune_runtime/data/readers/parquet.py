@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from finetune_runtime.data.features.base import EMBEDDED_FILE
+from finetune_runtime.data.features.base import EMBEDDED_FILE, UNLABELLED
 from finetune_runtime.data.file import ORIGIN, DataFile, Preview, Row
 from finetune_runtime.data.schema import Schema
 
@@ -21,15 +21,18 @@ def read(file: DataFile, schema: Schema) -> Iterator[Row]:
     numbers = count(1)
     with _opened(file) as table:
         types = table.schema_arrow
-        chosen = {key: types.names[at] for key, at in file.find_columns(schema, types.names).items()}
+        file.note_unread(types.names, positions := file.find_columns(schema, types.names))
+        chosen = {key: types.names[at] for key, at in positions.items()}
         classes = {}
         for key, name in chosen.items():
-            feature = schema.features[key]
-            if pa.types.is_nested(types.field(name).type) and not (feature.nested or feature.media_suffixes):
-                raise file.error(f"spec.data.columns.{key} should hold one text or number in each row.")
-            names_classes = feature.has_class_names and key == schema.columns[key].name
+            names_classes = schema.features[key].has_class_names and key == schema.columns[key].name
             classes[key] = _class_names(types, name) if names_classes else {}
         for batch in table.iter_batches(_ROWS_AT_A_TIME, columns=list(chosen.values())):
+            for key, name in chosen.items():
+                if pa.types.is_nested(batch[name].type) and key != schema.media_column:
+                    first = batch[name].drop_null()[:1].to_pylist()  # all have its type
+                    if not all(map(schema.features[key].takes_nested, first)):
+                        raise file.not_nested(schema, key, next(numbers))
             columns = {
                 key: _files(batch[name]) if key == schema.media_column else _texts(batch[name], classes[key])
                 for key, name in chosen.items()
@@ -50,7 +53,7 @@ def _opened(file: DataFile) -> Iterator[pq.ParquetFile]:
     try:
         with file.open() as stream:
             yield pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
-    except pa.ArrowException as error:
+    except (pa.ArrowException, ValueError) as error:
         raise file.error(f"not a readable Parquet file: {error}") from error
 
 
@@ -68,15 +71,19 @@ def _files(column: pa.Array) -> list[Any]:
     return [(c.get("bytes") or c.get("path")) if isinstance(c, dict) else c for c in column.to_pylist()]
 
 
-def _texts(column: pa.Array, classes: dict[str, str]) -> list[str | None]:
+def _texts(column: pa.Array, classes: dict[str, str]) -> list[Any]:
     if pa.types.is_nested(column.type):
         values = column.to_pylist()
         if classes:
             values = [[classes.get(str(number), number) for number in cell or ()] for cell in values]
-        return [json.dumps(_without_nulls(value), default=str) if value else None for value in values]
+        return [
+            json.dumps(_without_nulls(value), ensure_ascii=False, default=str) if value else None
+            for value in values
+        ]
     present = pc.invert(pc.is_null(column, nan_is_null=True))
     texts: list[Any] = pc.if_else(present, column.cast(pa.large_string()), None).to_pylist()
-    return list(map(classes.get, texts)) if classes else texts  # -1 stands for a row without a label
+    names: dict[str, Any] = classes | {"-1": UNLABELLED}
+    return list(map(names.get, texts)) if classes else texts
 
 
 def _without_nulls(value: Any) -> Any:

@@ -127,7 +127,9 @@ class ScriptApi:
         )
         commit(self._checkpoints.path / name, checkpoint)
         self._latest = checkpoint
-        self._run.folder.prune(self._checkpoints, checkpoint, self._keep, self._recorder.attempt.number)
+        self._run.folder.prune(
+            self._checkpoints, checkpoint, self._keep, self._recorder.attempt.number, self.resumed
+        )
         log.info("Saved step %d.", step)
         self._recorder.saved(SavedCheckpoint(step=step, time=checkpoint.time))
 

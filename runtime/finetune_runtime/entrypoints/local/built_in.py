@@ -7,11 +7,11 @@ from functools import cached_property
 from pathlib import Path
 
 from finetune_runtime.driver.attempt import Runner
-from finetune_runtime.driver.setup import check_inputs, require_resumable
+from finetune_runtime.driver.setup import check_inputs, require_resumable, require_same_run
+from finetune_runtime.driver.supervision import call_supervised
 from finetune_runtime.entrypoints.local.ray_cluster import local_ray_cluster, processes_here
-from finetune_runtime.entrypoints.local.run import LocalRun
+from finetune_runtime.entrypoints.local.run import Checked, LocalRun
 from finetune_runtime.prepare.inputs import Inputs
-from finetune_runtime.run_folder.dataset import DatasetStats
 from finetune_runtime.run_folder.fingerprint import fingerprint_of
 from finetune_runtime.storage.errors import require_writable, storage_errors
 from finetune_runtime.utils.logs import capture_libraries
@@ -22,23 +22,29 @@ from finetune_runtime.workers.worker import Hardware
 class LocalBuiltIn(LocalRun):
     _child: ChildProcess | None = None
 
-    def check(self) -> DatasetStats:
+    def check(self, examples: int) -> Checked:
+        def read() -> Checked:
+            from finetune_runtime.prepare.examples import examples_in  # loads torch
+
+            self._check_folders()
+            staged = check_inputs(self._inputs, self.folder)
+            return Checked(staged.manifest.dataset, examples_in(staged, self._inputs, examples))
+
         capture_libraries()
         with storage_errors():
-            self._check_folders()
-            return check_inputs(self._inputs, self.folder).manifest.dataset
+            return call_supervised(read, self.job.spec.limits.stall_seconds)
 
     @cached_property
     def _inputs(self) -> Inputs:
         return Inputs(self.job.spec.built_in(), self._locate, self.scratch)
 
-    @property
-    def _fingerprint(self) -> str:
-        return fingerprint_of(self._inputs.spec, self._inputs.checksums)
+    def _fingerprints(self) -> Iterator[str]:
+        yield fingerprint_of(self._inputs.spec, self._inputs.checksums)
+        yield fingerprint_of(self._inputs.spec, self._inputs.checksums_of_all_files)
 
     def _check_folders(self) -> None:
         require_writable(self.folder.path)
-        self.folder.check_compatible(self._inputs.spec, self._inputs.checksums)
+        require_same_run(self._inputs, self.folder)
         if self._resume_from and not self.folder.dataset_manifest():
             require_resumable(self._inputs, self._resume_from)
 

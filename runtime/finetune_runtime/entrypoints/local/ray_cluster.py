@@ -3,10 +3,11 @@
 import logging
 import os
 import secrets
+import shutil
 import site
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from finetune_api.spec import Compute
@@ -40,9 +41,10 @@ def local_ray_cluster(scratch: Path, cpus: int, gpus: int) -> Iterator[str]:
     (scratch / "ray_bootstrap_config.yaml").write_text("{}\n")
     os.environ["PYTHONUSERBASE"] = site.getuserbase()
     home, os.environ["HOME"] = str(Path.home()), str(scratch)
-    try:
+    with ExitStack() as cleanup:
+        cleanup.callback(ray.shutdown)
         try:
-            ray.init(
+            started = ray.init(
                 address="local",
                 num_cpus=cpus,
                 num_gpus=gpus,
@@ -54,8 +56,7 @@ def local_ray_cluster(scratch: Path, cpus: int, gpus: int) -> Iterator[str]:
         finally:
             os.environ["HOME"] = home
         yield ray.get_runtime_context().gcs_address
-    finally:
-        ray.shutdown()
+    shutil.rmtree(started["session_dir"], ignore_errors=True)
 
 
 def processes_here(compute: Compute) -> tuple[int, int, int]:

@@ -21,13 +21,19 @@ from finetune_api.status import Attempt
 from finetune_runtime.driver.attempt import RunContext, Runner, run_attempt
 from finetune_runtime.driver.supervision import call_supervised
 from finetune_runtime.entrypoints.local.ray_cluster import keep_ray_private
-from finetune_runtime.run_folder.dataset import DatasetStats
+from finetune_runtime.run_folder.dataset import DatasetStats, Example
 from finetune_runtime.run_folder.layout import RunFolder
 from finetune_runtime.storage import StoragePath, storage_path
-from finetune_runtime.storage.errors import storage_errors
+from finetune_runtime.storage.errors import require_writable, storage_errors
 from finetune_runtime.utils.stop_signal import StopSignal
 
 _RAY_EXIT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Checked:
+    dataset: DatasetStats
+    examples: list[Example]
 
 
 @dataclass
@@ -44,10 +50,16 @@ class LocalRun(ABC):
         if self.run_dir:
             return RunFolder(self._locate(self.run_dir, Path.cwd()))
         output = self._locate(self.job.spec.output or "runs")
-        return RunFolder(output / f"{self.job.metadata.name[:200]}-{self._fingerprint[:8]}")
+        name = self.job.metadata.name[:200]
+        paths = (output / f"{name}-{fingerprint[:8]}" for fingerprint in self._fingerprints())
+        own = next(paths)
+        require_writable(own)
+        existing = [path for path in output.iterdir() if path.name.startswith(f"{name}-")]
+        earlier = paths if existing and own not in existing else ()
+        return RunFolder(next((path for path in earlier if path in existing), own))
 
     @abstractmethod
-    def check(self) -> DatasetStats | None: ...
+    def check(self, examples: int) -> Checked | None: ...
 
     def run(self, watcher: Callable[[ProgressReport], None]) -> Result:
         """Trains, continues, or returns the result that is there. Bad input leaves every file as it was."""
@@ -81,9 +93,9 @@ class LocalRun(ABC):
         with self._runner() as runner, _stopping_on_signals(run.stop_signal):
             return run_attempt(run, runner, watcher, _RAY_EXIT_SECONDS).attempts[-1]
 
-    @property
     @abstractmethod
-    def _fingerprint(self) -> str: ...
+    def _fingerprints(self) -> Iterator[str]:
+        """The job's, and then any that an earlier release would have given it."""
 
     @abstractmethod
     def _check_folders(self) -> None: ...

@@ -25,7 +25,7 @@ from finetune_runtime.utils.logs import capture_own
 
 
 class LocalScript(LocalRun):
-    def check(self) -> None:
+    def check(self, examples: int) -> None:
         with storage_errors():
             self._check_folders()
 
@@ -42,6 +42,9 @@ class LocalScript(LocalRun):
         if folder and folder.is_dir():
             return require_script(self._custom, folder)
         return fetch_code(self._custom, self._locate, self.scratch / "code")
+
+    def _fingerprints(self) -> Iterator[str]:
+        yield self._fingerprint
 
     @cached_property
     def _fingerprint(self) -> str:

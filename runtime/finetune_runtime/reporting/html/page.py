@@ -48,6 +48,7 @@ def _page(folder: RunFolder, records: list[AttemptRecord], result: Result | None
         charts = charts_of(histories, [])
     else:
         charts = charts_of({"run": read_history(folder.history())}, attempts)
+    encoded = folder.dataset_manifest()
     template = jinja2.Template(files(__package__).joinpath("page.html").read_text("utf-8"), autoescape=True)
     page: str = template.render(
         name=folder.path.name,
@@ -56,6 +57,7 @@ def _page(folder: RunFolder, records: list[AttemptRecord], result: Result | None
         report=report,
         result=result,
         metrics=result.metrics if result else best.metrics if best else {},
+        cautions=encoded.dataset.cautions() if encoded else [],
         spent=seconds_spent(records),
         duration=lambda seconds: timedelta(seconds=round(seconds)),
         charts=charts,

@@ -21,6 +21,9 @@ class Classifier(Predictor):
     def label_tensor(self, rows: pa.RecordBatch) -> Tensor:
         return torch.tensor(rows["label"].to_numpy())
 
+    def labels_of(self, row: dict[str, Any]) -> list[str]:
+        return [self.labels[row["label"]]]
+
     def loss(self, model: Any, batch: Batch) -> Tensor:
         return cross_entropy(logits_of(model, batch).float(), batch["labels"], reduction="sum")
 

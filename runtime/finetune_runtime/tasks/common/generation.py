@@ -9,7 +9,7 @@ import pyarrow as pa
 import torch
 
 from finetune_runtime.data.dataset import ArrowDataset
-from finetune_runtime.run_folder.findings import Findings, Sample
+from finetune_runtime.run_folder.findings import CUT, Findings, Sample
 from finetune_runtime.tasks.common.language_model import TokenEvaluator
 from finetune_runtime.tasks.common.tokens import padded
 
@@ -31,20 +31,23 @@ class GeneratingEvaluator(TokenEvaluator):
         try:
             prompts, answers = zip(*map(_prompt_and_answer, chosen), strict=True)
             endings = [prompt[count - task.max_length :] for prompt in prompts]  # which leave room to write
-            written = _generate(model, endings, count, task.processor.pad_token_id, dtype)
+            with torch.autocast(model.device.type, dtype, enabled=dtype != torch.float32):
+                written = generate(model, endings, count, task.processor.pad_token_id, SAMPLE_SECONDS)
         except Exception:  # a model that cannot generate is trained all the same
             log.debug("The model wrote no samples.", exc_info=True)
             return Findings()
-        return Findings(
-            samples=[
+        samples = []
+        for prompt, ending, answer, tokens, is_whole in zip(prompts, endings, answers, *written, strict=True):
+            given = decode(ending)[-_PROMPT_CHARACTERS:]
+            goes_on = len(answer) > count or len(prompt + answer) == task.max_length
+            samples.append(
                 Sample(
-                    prompt=decode(prompt)[-_PROMPT_CHARACTERS:],
-                    generated=decode(tokens),
-                    expected=decode(answer[:count]),
+                    prompt=CUT * (given != decode(prompt)) + given,
+                    generated=decode(tokens) + CUT * (not is_whole),
+                    expected=decode(answer[:count]) + CUT * goes_on,
                 )
-                for prompt, tokens, answer in zip(endings, written, answers, strict=True)
-            ]
-        )
+            )
+        return Findings(samples=samples)
 
 
 def _prompt_and_answer(row: dict[str, Any]) -> tuple[list[int], list[int]]:
@@ -56,22 +59,27 @@ def _prompt_and_answer(row: dict[str, Any]) -> tuple[list[int], list[int]]:
     return ids[:start], ids[start : [*row["learnt"], False].index(False, start)]
 
 
-def _generate(
-    model: Any, prompts: list[list[int]], count: int, pad_token_id: int, dtype: torch.dtype
-) -> list[list[int]]:
-    """All at once, so that the weights are read once for each token."""
+def add_stops(model: Any, stops: list[int]) -> None:
+    own = np.ravel(model.generation_config.eos_token_id).tolist()
+    model.generation_config.eos_token_id = [stop for stop in dict.fromkeys(own + stops) if stop is not None]
+
+
+def generate(
+    model: Any, prompts: list[list[int]], count: int, pad_token_id: int, seconds: float | None = None
+) -> tuple[list[list[int]], list[bool]]:
+    """What follows each prompt, and whether it ends with a stop. All at once, which is quicker."""
     given = padded(pa.record_batch({"input_ids": prompts}), pad_token_id, on_left=True)
-    with torch.autocast(model.device.type, dtype, enabled=dtype != torch.float32):
-        whole = model.eval().generate(
-            **{name: tensor.to(model.device) for name, tensor in given.items()},
-            max_new_tokens=count,
-            max_time=SAMPLE_SECONDS,
-            do_sample=False,
-            use_cache=True,
-            pad_token_id=pad_token_id,
-        )
+    whole = model.eval().generate(
+        **{name: tensor.to(model.device) for name, tensor in given.items()},
+        max_new_tokens=count,
+        max_time=seconds,
+        do_sample=False,
+        use_cache=True,
+        pad_token_id=pad_token_id,
+    )
     stops = np.ravel(model.generation_config.eos_token_id).tolist()
-    return [_until(tokens, stops) for tokens in whole[:, given["input_ids"].shape[1] :].tolist()]
+    written = [_until(tokens, stops) for tokens in whole[:, given["input_ids"].shape[1] :].tolist()]
+    return written, [tokens[-1] in stops for tokens in written]
 
 
 def _until(tokens: list[int], stops: list[int]) -> list[int]:

@@ -9,10 +9,13 @@ import transformers
 from finetune_api.base import Json
 from finetune_runtime.data.sampler import RowRng
 from finetune_runtime.models.loader import ModelLoader
-from finetune_runtime.tasks.base import Batch, Evaluator
-from finetune_runtime.tasks.common.generation import GeneratingEvaluator
+from finetune_runtime.run_folder.dataset import Example
+from finetune_runtime.run_folder.findings import CUT
+from finetune_runtime.tasks.base import Batch, Evaluator, Given
+from finetune_runtime.tasks.common.generation import GeneratingEvaluator, add_stops, generate
 from finetune_runtime.tasks.common.language_model import LanguageModel, targets_at
-from finetune_runtime.tasks.common.tokens import pad_column, padded
+from finetune_runtime.tasks.common.text_blocks import with_start
+from finetune_runtime.tasks.common.tokens import pad_column, padded, show_tokens, token_ids
 
 _NEW_TOKENS = 128
 
@@ -43,11 +46,33 @@ class CausalLmBase(LanguageModel):
         learnt[:, 0] = False
         return batch | targets_at(np.roll(learnt, -1, axis=1), batch["input_ids"].numpy()[learnt])
 
+    def show(self, row: pa.RecordBatch) -> Example:
+        (values,) = row.to_pylist()
+        ids = values["input_ids"]
+        return show_tokens(self.processor, ids, [False, *values.get("learnt", [True] * len(ids))[1:]])
+
     def evaluator(self) -> Evaluator:
         return GeneratingEvaluator(self)
 
     @classmethod
-    def predict(cls, pipeline: Any, given: str, chat: bool) -> Json:
-        prompt = [{"role": "user", "content": given}] if chat and pipeline.tokenizer.chat_template else given
-        (written,) = pipeline(prompt, max_new_tokens=_NEW_TOKENS, do_sample=False, return_full_text=False)
-        return {"text": written["generated_text"]}
+    def predict(cls, pipeline: Any, given: Given, usage: Json) -> Json:
+        tokenizer, model = pipeline.tokenizer, pipeline.model
+        add_stops(model, usage.get("stops", [tokenizer.eos_token_id]))  # an adapter's base may lack them
+        if usage.get("chat", not cls.joins_rows) and tokenizer.chat_template:
+            turns = [{"role": "user", "content": given}]
+            prompt = tokenizer.apply_chat_template(turns, add_generation_prompt=True)["input_ids"]
+        else:
+            prompt = with_start(tokenizer, token_ids(tokenizer, [str(given)]))[0]
+        (written,), (is_whole,) = generate(model, [prompt], _NEW_TOKENS, tokenizer.pad_token_id)
+        text = tokenizer.decode(prompt + written[: -1 if is_whole else None], skip_special_tokens=True)
+        return {
+            "text": text.removeprefix(tokenizer.decode(prompt, skip_special_tokens=True))
+            + CUT * (not is_whole)
+        }
+
+    def example_code(self) -> str:
+        usage = self.usage
+        prompt = '[{"role": "user", "content": "A question."}]' if usage.get("chat") else '"A prompt."'
+        stops = f", eos_token_id={usage['stops']}" if "stops" in usage else ""
+        options = f"max_new_tokens={_NEW_TOKENS}{stops}, do_sample=False, return_full_text=False"
+        return f"result = pipe({prompt}, {options})"

@@ -1,5 +1,8 @@
-"""What the tasks on text share: the model's vocabulary, and padding."""
+"""What the tasks on text share: the model's vocabulary, tokenizing and padding."""
 
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -10,9 +13,13 @@ import transformers
 from numpy.typing import NDArray
 
 from finetune_runtime.models.loader import Loaded, ModelLoader
+from finetune_runtime.models.lora import untrained_tokens
+from finetune_runtime.run_folder.dataset import Example
 from finetune_runtime.tasks.base import Batch, Task
 
 TOKEN_IDS = pa.list_(pa.int32())
+ALWAYS_TOKENIZED = 2**17
+"""Characters of a text."""
 
 
 def load_for_tokenizer(task: Task, loader: ModelLoader, **settings: Any) -> Loaded:
@@ -25,16 +32,51 @@ def load_for_tokenizer(task: Task, loader: ModelLoader, **settings: Any) -> Load
         )
     else:
         loaded = loader.weights(auto_class, **(_special_ids(tokenizer) if model.tokenizer else {}) | settings)
-    if len(tokenizer) > loaded.model.get_input_embeddings().weight.shape[0] and not model.lora:
+    size = len(loaded.model.get_input_embeddings().weight)
+    used = (*task.added_tokens, tokenizer.pad_token_id, tokenizer.mask_token_id or 0)
+    # Many a tokenizer has a few tokens too many, and an adapter should still fit its base if none is used.
+    if len(tokenizer) > size and (not model.lora or max(used) >= size):
         loaded.model.resize_token_embeddings(len(tokenizer))
-    return loaded
+    if not model.lora:
+        return loaded
+    new = [token for token in task.added_tokens if token >= size]
+    known = [token for token in task.added_tokens if token < size]
+    return replace(loaded, untrained_tokens=untrained_tokens(loaded.model, known) + new)
+
+
+def token_ids(tokenizer: Any, texts: list[str]) -> list[list[int]]:
+    options = {"add_special_tokens": False, "return_attention_mask": False, "return_token_type_ids": False}
+    return tokenizer(texts, verbose=False, **options)["input_ids"] if texts else []
+
+
+def clipped(tokenizer: Any, text: str, tokens: int) -> str:
+    """Enough of a very long text for more than that many tokens. A tokenizer takes 500 bytes a character."""
+    size = max(ALWAYS_TOKENIZED, tokens)
+    while size < len(text):
+        part = text[-size:] if tokenizer.truncation_side == "left" else text[:size]
+        if len(token_ids(tokenizer, [part])[0]) > 2 * tokens:
+            return part
+        size *= 2
+    return text
+
+
+def show_tokens(tokenizer: Any, ids: list[int], learnt: list[bool]) -> Example:
+    """Each span is decoded in its place, since some tokenizers drop the space before a first word."""
+    decode = partial(tokenizer.decode, clean_up_tokenization_spaces=False)
+    spans, start, end = list[tuple[str, bool]](), 0, 0
+    for is_learnt, run in groupby(learnt):
+        end += len(list(run))
+        spans.append(((so_far := decode(ids[:end]))[start:], is_learnt))
+        start = len(so_far)
+    marked = "".join(f"⟦{span}⟧" if is_learnt else span for span, is_learnt in spans)
+    return Example(decode(ids), [span for span, is_learnt in spans if is_learnt], marked)
 
 
 def padded(rows: pa.RecordBatch, pad_token_id: int, on_left: bool = False) -> Batch:
     lengths = pc.list_value_length(rows["input_ids"]).to_numpy()
     present = np.arange(lengths.max()) < lengths[:, None]
     if on_left:
-        present = np.ascontiguousarray(present[:, ::-1])
+        present = present[:, ::-1].copy()
     batch = {"attention_mask": torch.from_numpy(present).long()}
     for name, padding in (("input_ids", pad_token_id), ("token_type_ids", 0)):
         if name in rows.column_names:

@@ -13,8 +13,9 @@ from finetune_runtime.data.file import Preview
 Layout = tuple[Column, ...]
 
 
-def task_for_file(suffix: str, preview: Preview) -> TaskInfo:
-    """One whose distinctive columns are there. Otherwise the first of those that use the most columns."""
+def task_for_file(suffix: str, preview: Preview) -> TaskInfo | None:
+    """One whose distinctive columns are there. Otherwise the first of those that use the most columns, if
+    the columns could be its own."""
     candidates = [(task, layout) for task in TASKS.values() for layout in task.layouts]
     for task, layout in candidates:
         if any(suffix in feature_of(column).media_suffixes for column in layout):
@@ -28,13 +29,21 @@ def task_for_file(suffix: str, preview: Preview) -> TaskInfo:
         for column in layout
     )
     recognized = (task for task, layout in candidates if _is_recognized(layout, preview, by_name))
-    return next(recognized, None) or max(plain, key=lambda each: len(_required(each[1])))[0]
+    if found := next(recognized, None):
+        return found
+    task, layout = max(plain, key=lambda each: len(_required(each[1])))
+    chosen, named = (_assign(layout, preview)[0], _by_name(layout, preview)) if preview else ({}, {})
+    doubtful = (column for column in layout if column.name in chosen and column.name not in named)
+    return task if all(feature_of(c).could_be(preview[chosen[c.name]]) for c in doubtful) else None
 
 
 def columns_for(task: TaskInfo, preview: Preview) -> Json:
     if not preview:
         return {}
-    layout = next((each for each in task.layouts if _is_recognized(each, preview)), task.layouts[-1])
+    recognized = (
+        each for by_name in (True, False) for each in task.layouts if _is_recognized(each, preview, by_name)
+    )
+    layout = next(recognized, task.layouts[-1])
     if (needed := len(_required(layout))) > len(preview):
         raise InvalidJob(f"{task.name} needs {needed} columns, and the data has only {list(preview)}.")
     return _assign(layout, preview)[0]
@@ -55,9 +64,12 @@ def _by_name(layout: Layout, preview: Preview) -> Json:
     """An optional column is taken only if that leaves enough for the required ones."""
     left, chosen = {str(name).lower(): name for name in preview}, Json()
     for column in sorted(layout, key=lambda column: column.presence != "required"):
-        alias = next((each for each in (column.name.lower(), *column.aliases) if each in left), None)
+        alias = next((each for each in column.known_names if each in left), None)
         needed = sum(each.name not in chosen for each in _required(layout))
-        if alias and (column.presence == "required" or len(left) > needed):
+        if alias and (
+            column.presence == "required"
+            or (len(left) > needed and feature_of(column).could_be(preview[left[alias]]))
+        ):
             chosen[column.name] = left.pop(alias)
     return chosen
 
@@ -72,12 +84,18 @@ def _assign(layout: Layout, preview: Preview) -> tuple[Json, set[str]]:
         if columns[0].takes_list and len(listed := feature.recognize_list(left)) > 1:
             chosen[columns[0].name] = listed
             continue
-        likeliest = sorted(left, key=lambda name: feature.likeness(left[name]), reverse=True)[: len(columns)]
+        ranks = {name: (feature.could_be(values), feature.likeness(values)) for name, values in left.items()}
+        likeliest = sorted(left, key=ranks.__getitem__, reverse=True)[: len(columns)]
         for column, name in zip(columns, [name for name in left if name in likeliest], strict=False):
             chosen[column.name] = name
             del left[name]
     for first, second in pairwise(layout):
-        if first.type == second.type and first.name not in by_name and second.name not in chosen:
+        if (
+            first.type == second.type
+            and first.presence == "required"
+            and first.name not in by_name
+            and second.name not in chosen
+        ):
             alike = partial(feature_of(first).are_alike, preview[chosen[first.name]])
             if found := [name for name in left if alike(left[name])][:1]:
                 pair = (name for name in preview if name in (chosen[first.name], *found))
@@ -88,5 +106,6 @@ def _assign(layout: Layout, preview: Preview) -> tuple[Json, set[str]]:
         for column in ordered
         if isinstance(name := chosen[column.name], list)
         or feature_of(column).recognize(preview[name], column.name in by_name)
+        or (str(name).lower() in column.other_names and feature_of(column).could_be(preview[name]))
     }
     return {column.name: chosen[column.name] for column in ordered}, sure

@@ -1,0 +1,1 @@
+"""From a conversation to the tokens that are learnt, through any model's chat template."""
