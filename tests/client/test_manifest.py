@@ -9,6 +9,7 @@ from tests.spec_cases import ACCEPTED, REFUSED, manifest_text
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 CLEAN = manifest_text("training", "{learningRate: 2e-5}")
+BOMB = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))
 
 
 @pytest.fixture
@@ -55,14 +56,14 @@ def test_the_way_it_is_saved_does_not_matter(load, content):
         (CLEAN + "\tqueue: {}\n", "line 9: not valid YAML"),
         (b"caf\xe9: 1", "UTF-8"),
         ("#" * 1_000_001, "over 1,000,000 bytes"),
-        (
-            "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60)),
-            "100,000 values",
-        ),
+        (BOMB, "100,000 values"),
         ("[" * 2000, "nested too deeply"),
         (manifest_text("training", "{learningRate: .inf}"), "learningRate"),
+        (BOMB + "? *a59\n: 1", "line 60: not valid YAML: a key is a list"),
+        (BOMB.replace("[x]", "{x: 1}").replace("[*", "{<<: [*").replace("]\n", "]}\n"), "100,000 values"),
+        ("a: !!bool maybe", "a value does not fit its tag"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_a_bad_file_is_explained(load, content, message):
     with pytest.raises(JobError, match=message):

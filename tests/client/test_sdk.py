@@ -1,6 +1,7 @@
 """What the SDK does before, or without, a cluster."""
 
 import json
+import shutil
 
 import pytest
 
@@ -52,6 +53,17 @@ def test_local_files_become_uploads_whose_names_follow_their_contents(workspace)
     )
     assert uploads[spec["model"]["name"].removeprefix("upload://") + "/config.json"].is_file()
     assert (changed["model"] == spec["model"], changed["data"] == spec["data"]) == (True, False)
+
+
+def test_each_of_a_list_is_uploaded_and_an_archive_whole(workspace):
+    shutil.make_archive(workspace / "all", "zip", workspace, "dev.csv")
+    manifest = write_manifest(workspace, data={"train": ["train.csv", "s3://team/a.csv", "all.zip/dev.csv"]})
+
+    spec, uploads = with_uploads(FineTuneJob.from_file(manifest))
+
+    plain, remote, zipped = (each.removeprefix("upload://") for each in spec["data"]["train"])
+    assert (uploads[plain], remote) == (workspace / "train.csv", "s3://team/a.csv")
+    assert uploads[zipped.removesuffix("/dev.csv")] == workspace / "all.zip"
 
 
 def test_a_script_goes_with_its_modules_and_nothing_else(workspace):

@@ -3,9 +3,11 @@ import os
 import random
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from finetune_api.reasons import JobError, Reason
+from finetune_runtime.data import holdout
 from finetune_runtime.engine import checkpointer
 from finetune_runtime.storage.local import LocalPath
 from tests.engine.runs import config_for, history_in, model_bytes, on_ranks, train, train_on_rank, weights
@@ -94,6 +96,35 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(workspace, unbroken, d
     assert "Passing over checkpoint step-00000006" in caplog.text
     train(config)
     assert model_bytes(workspace) == unbroken
+
+
+def test_a_damaged_checkpoint_is_not_among_those_kept(workspace):
+    train(config_for(workspace, **OFTEN), stop_after=4)
+    flip_a_bit(checkpoints(workspace)[-1])
+    train(config_for(workspace, attempt=2), stop_after=3)
+    assert [path.name for path in checkpoints(workspace)] == [
+        "step-00000002-attempt-001",
+        "step-00000005-attempt-002",
+    ]
+
+
+def test_a_checkpoint_does_not_grow_with_the_steps_to_come(workspace):
+    train(config_for(workspace, training={"maxSteps": 10**8}), stop_after=3)
+    assert (checkpoints(workspace)[0] / "history-00000.safetensors").stat().st_size < 200
+
+
+def test_damaged_rows_are_encoded_again_only_if_the_split_is_the_same(workspace, monkeypatch):
+    held_out = {"data": {"validation": None}}
+    train(config_for(workspace, **held_out), stop_after=2)
+    (workspace / "run/encoded/attempt-001/rows-0-00000.arrow").unlink()
+
+    with (
+        monkeypatch.context() as other_release,
+        pytest.raises(JobError, match="would split them differently"),
+    ):
+        other_release.setattr(holdout, "shuffled", lambda rows, *_: np.arange(rows))
+        config_for(workspace, attempt=2, **held_out)
+    assert config_for(workspace, attempt=2, **held_out).checkpoint.step == 2
 
 
 def test_file_times_do_not_decide_and_nothing_is_renamed(workspace, unbroken, monkeypatch):

@@ -5,6 +5,7 @@ import signal
 import socket
 import threading
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -36,6 +37,10 @@ def unbroken(home):
             run.until_saved(20)
             pids = {run.process.pid, *(process.pid for process in run.family())}
             run.sockets = [found for found in psutil.net_connections() if found.pid in pids]
+            arguments = (argument for process in run.family() for argument in process.cmdline())
+            run.session = next(each for each in arguments if each.startswith("--session_dir=")).partition(
+                "="
+            )[2]
             run.finish()
         proxy.setblocking(False)
         run.calls_out = []
@@ -63,6 +68,11 @@ def test_off_a_terminal_there_is_one_plain_line_for_each_event(unbroken):
     assert len(lines) == len(set(lines))
     assert {line.split()[0] for line in lines if "exchanging gradients" not in line} == kinds
     assert "newly initialized" in (unbroken.folder / "log.txt").read_text()
+
+
+def test_it_leaves_no_folder_of_rays(unbroken):
+    assert "session_" in unbroken.session
+    assert not Path(unbroken.session).exists()
 
 
 def test_it_stays_on_loopback(unbroken):

@@ -79,10 +79,12 @@ def test_one_run_holds_every_step_once_across_preemptions_and_an_outage(mlflow, 
 
 def test_a_tracker_that_is_down_does_not_stop_training(workspace):
     with Run(
-        write_manifest(workspace, tracking={"mlflow": {"uri": "http://127.0.0.1:1"}}), workspace / "run"
+        write_manifest(workspace, tracking={"mlflow": {"uri": "http://127.0.0.1:1/?token=SEKRET"}}),
+        workspace / "run",
     ) as run:
         assert "MLflow is behind, and training goes on" in run.finish().stderr
     assert run.result["steps"] == 21
+    assert "SEKRET" not in run.stderr + (run.folder / "log.txt").read_text()
 
 
 def test_wandb_gets_the_points_under_the_runs_own_id(tmp_path, monkeypatch):

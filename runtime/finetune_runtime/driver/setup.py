@@ -86,7 +86,7 @@ def _encode(
     inputs: Inputs, folder: RunFolder, attempt: int, staged: StagedDataset | None, distributed: bool
 ) -> tuple[StoragePath, DatasetManifest]:
     staged = staged or check_inputs(inputs, folder, distributed)
-    if (owner := folder.dataset_manifest()) and _has_trained(folder) and not staged.has_splits_of(owner):
+    if (owner := folder.dataset_manifest()) and not staged.has_splits_of(owner):
         problem = "its encoded rows are damaged, and this release would split them differently"
         raise JobError(
             Reason.RUN_FOLDER_CONFLICT, f"{folder.path}: {problem}. Restore them, or start a new run."
