@@ -46,7 +46,7 @@ REPORT_FILE = "report.html"
 ADAPTED_CONFIG_FILE = "adapted_config.json"
 """Beside an adapter: the config that its base must be loaded with, which has its classes."""
 USAGE_KEY = "finetune"
-"""In a model card's metadata: the task, and the form of the inputs that it was trained on."""
+"""In a model card's metadata: the form of the inputs that it was trained on."""
 
 
 class JobConfig(ApiModel):

@@ -63,7 +63,7 @@ def _read_card(folder: Path) -> tuple[TaskInfo, Json]:
 
 def _require_usable(given: str | tuple[str, str], task: TaskInfo, usage: Json) -> None:
     is_pair = not isinstance(given, str)
-    if is_pair != usage.get("pairs", is_pair and not usage):
+    if is_pair != usage.get("pairs", is_pair and "textPair" in task.columns):
         remedy = "Give it single texts." if is_pair else "Give each text its --pair, or in Python a tuple."
         raise InvalidJob(f"The model was {'not ' * is_pair}trained on pairs of texts. {remedy}")
     is_file = isinstance(given, str) and "." in given and os.path.isfile(given)  # noqa: PTH113 - takes any text

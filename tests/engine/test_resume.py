@@ -118,12 +118,10 @@ def test_damaged_rows_are_encoded_again_only_if_the_split_is_the_same(workspace,
     train(config_for(workspace, **held_out), stop_after=2)
     (workspace / "run/encoded/attempt-001/rows-0-00000.arrow").unlink()
 
-    with (
-        monkeypatch.context() as other_release,
-        pytest.raises(JobError, match="would split them differently"),
-    ):
-        other_release.setattr(holdout, "shuffled", lambda rows, *_: np.arange(rows))
+    monkeypatch.setattr(holdout, "shuffled", lambda rows, *_: np.arange(rows))
+    with pytest.raises(JobError, match="would split them differently"):
         config_for(workspace, attempt=2, **held_out)
+    monkeypatch.undo()
     assert config_for(workspace, attempt=2, **held_out).checkpoint.step == 2
 
 

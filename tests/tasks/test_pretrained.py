@@ -169,7 +169,8 @@ def test_lora_leaves_trained_tokens_alone(workspace):
 def test_a_worker_can_fetch_no_kernels_from_the_hub(workspace):
     code = (
         "from finetune_runtime.workers.worker import load_engine; load_engine(); import transformers;"
-        f"print(transformers.AutoModel.from_pretrained({str(workspace / 'llama')!r}).use_kernels); import kernels"
+        f"print(transformers.AutoModel.from_pretrained({str(workspace / 'llama')!r}).use_kernels);"
+        "import kernels"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.stdout, "import of kernels halted" in done.stderr) == ("False\n", True)

@@ -16,8 +16,8 @@ from finetune_api.job import API_VERSION, KIND
 from finetune_api.reasons import JobError, one_line
 from finetune_api.tasks import TASKS, TaskInfo
 from finetune_runtime.data import readers
+from finetune_runtime.data.conversations import holds_messages
 from finetune_runtime.data.features import feature_of
-from finetune_runtime.data.features.messages import holds_messages
 from finetune_runtime.data.file import DataFile, Preview, split_named, suffix_of
 
 _HINTS = """\

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from finetune_api.base import Json
-from finetune_runtime.data.features.messages import holds_messages
 from finetune_runtime.data.file import TOO_DEEP, Row, is_too_deep
 
 REASONING = "reasoning_content"
@@ -29,6 +28,7 @@ _ROLES = {
         ("tool", "observation", "function", "function_response", "tool_response", "ipython"), "tool"
     ),
 }
+_LIST_OF_MESSAGES = re.compile(r"""\s*\[\s*\{.*?["'](role|from)["']\s*:""", re.DOTALL)
 _THOUGHTS = re.compile(r"\s*<think>(.*?)</think>\s*", re.DOTALL)
 
 
@@ -42,6 +42,10 @@ class Conversation:
         """The turns to learn from. A weight of 0 marks one that is only context."""
         turns = enumerate(self.messages)
         return [at for at, turn in turns if turn["role"] == "assistant" and turn.get("weight", 1)]
+
+
+def holds_messages(cell: str) -> bool:
+    return bool(_LIST_OF_MESSAGES.match(cell))
 
 
 def conversation_in(row: Row, as_chat: bool) -> Conversation | None:

@@ -119,7 +119,7 @@ def suffix_of(name: str) -> str:
 
 
 def is_too_deep(value: list[Any] | dict[str, Any]) -> bool:
-    level = [value]
+    level: list[Any] = [value]
     for _ in range(MAX_DEPTH):
         items = (item for each in level for item in (each.values() if type(each) is dict else each))
         if not (level := [item for item in items if type(item) in (list, dict)]):

@@ -20,8 +20,8 @@ def model_card(task: Task, base: ModelFiles, best: Validation, cautions: list[st
         library_name="peft" if is_adapter else "transformers",
         pipeline_tag=spec.task_info.pipeline,
         tags=["finetune-operator"],
-        **{USAGE_KEY: {"task": spec.task} | task.usage},
     )
+    header[USAGE_KEY] = task.usage
     start = f"`{base.name}`" if on_hub else "random weights" if spec.model.from_scratch else "a private model"
     settings = spec.training.to_json() | {"learningRate": spec.learning_rate}
     if spec.task_info.has_tokenizer:
@@ -48,7 +48,7 @@ def _example(task: Task) -> str:
     options = ""
     if spec.model.lora and not spec.model.lora.merge:
         options = f', config="{ADAPTED_CONFIG_FILE}", model_kwargs={{"ignore_mismatched_sizes": True}}'
-    load = f'# In the folder that has this file:\npipe = pipeline("{spec.task_info.pipeline}", model="."{options})'
+    load = f'pipe = pipeline("{spec.task_info.pipeline}", model="."{options})  # this folder'
     return f"from transformers import pipeline\n\n{load}\n{task.example_code()}\nprint(result)\n"
 
 

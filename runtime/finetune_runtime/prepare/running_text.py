@@ -35,7 +35,9 @@ def hold_out_passages(raw: RawSplit, spec: BuiltInSpec, folder: Path) -> dict[st
         return ([_passages(text, longest) for text in batch[column].to_pylist()] for batch in _batches(raw))
 
     flat = ([passage for document in batch for passage in document] for batch in documents())
-    digests, sizes = np.concatenate([[digests_of(each), list(map(len, each))] for each in flat], axis=1)
+    digests, sizes = np.hstack(
+        [np.stack([digests_of(each), np.array(list(map(len, each)))]) for each in flat]
+    )
     if not (held := hold_out(digests, np.zeros_like(sizes), sizes, share, spec.training.seed)).any():
         return {"train": raw}
 

@@ -1,13 +1,7 @@
-import re
 from typing import Any
 
+from finetune_runtime.data.conversations import holds_messages
 from finetune_runtime.data.features.base import Feature
-
-_LIST_OF_MESSAGES = re.compile(r"""\s*\[\s*\{.*?["'](role|from)["']\s*:""", re.DOTALL)
-
-
-def holds_messages(cell: str) -> bool:
-    return bool(_LIST_OF_MESSAGES.match(cell))
 
 
 class Messages(Feature):

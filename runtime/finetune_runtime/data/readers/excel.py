@@ -36,7 +36,8 @@ def preview(file: DataFile) -> Preview:
     """Of the sheet with the most rows, since another may be a cover."""
     with _sheets(file) as sheets:
         tops = (list(islice(_rows(sheet), PREVIEW_ROWS)) for sheet in sheets.values())
-        return preview_cells(file, max(tops, key=len, default=[]))
+        longest = max(tops, key=len, default=None)
+        return preview_cells(file, longest or [])
 
 
 @contextmanager

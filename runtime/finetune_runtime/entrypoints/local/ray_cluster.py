@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from finetune_api.spec import Compute
 
@@ -44,7 +45,7 @@ def local_ray_cluster(scratch: Path, cpus: int, gpus: int) -> Iterator[str]:
     with ExitStack() as cleanup:
         cleanup.callback(ray.shutdown)
         try:
-            started = ray.init(
+            started: Any = ray.init(
                 address="local",
                 num_cpus=cpus,
                 num_gpus=gpus,
@@ -56,7 +57,7 @@ def local_ray_cluster(scratch: Path, cpus: int, gpus: int) -> Iterator[str]:
         finally:
             os.environ["HOME"] = home
         yield ray.get_runtime_context().gcs_address
-    shutil.rmtree(started["session_dir"], ignore_errors=True)
+    shutil.rmtree(started.address_info["session_dir"], ignore_errors=True)
 
 
 def processes_here(compute: Compute) -> tuple[int, int, int]:

@@ -36,7 +36,11 @@ class TextPredictor(Predictor):
 
     def preprocess(self, rows: pa.RecordBatch) -> dict[str, Any]:
         columns = (rows[field].to_pylist() for field in ("text", "textPair") if field in rows.column_names)
-        texts = [[clipped(self.processor, text, self.max_length) for text in column] for column in columns]
+        from_end = self.processor.truncation_side == "left"
+        texts = [
+            [clipped(self.processor, text, self.max_length, from_end) for text in column]
+            for column in columns
+        ]
         tokens = self.processor(*texts, return_attention_mask=False, verbose=False)
         lengths = np.array([len(ids) for ids in tokens["input_ids"]])
         # Only the tokenizer knows how to cut a pair, and which tokens must stay at the end.

@@ -49,11 +49,11 @@ def token_ids(tokenizer: Any, texts: list[str]) -> list[list[int]]:
     return tokenizer(texts, verbose=False, **options)["input_ids"] if texts else []
 
 
-def clipped(tokenizer: Any, text: str, tokens: int) -> str:
+def clipped(tokenizer: Any, text: str, tokens: int, from_end: bool = False) -> str:
     """Enough of a very long text for more than that many tokens. A tokenizer takes 500 bytes a character."""
     size = max(ALWAYS_TOKENIZED, tokens)
     while size < len(text):
-        part = text[-size:] if tokenizer.truncation_side == "left" else text[:size]
+        part = text[-size:] if from_end else text[:size]
         if len(token_ids(tokenizer, [part])[0]) > 2 * tokens:
             return part
         size *= 2
