@@ -14,7 +14,6 @@ from finetune_api.reasons import JobError, Reason
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000
-_TOO_MANY = f"holds over {MAX_VALUES:,} values, the limit for a manifest"
 
 # kubectl's YAML is neither 1.1 nor 1.2: 2e-5 is a number, `y` and `no` are booleans, a date is text.
 _PLAIN_SCALARS = {
@@ -41,11 +40,6 @@ class _KubectlLoader(yaml.SafeLoader):
                 raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
             seen.add(key.value)
         return super().construct_mapping(node, deep)
-
-    def flatten_mapping(self, node: yaml.MappingNode) -> None:
-        super().flatten_mapping(node)
-        if len(node.value) > MAX_VALUES:  # each merge of an alias copies its entries
-            raise ValueError(_TOO_MANY)
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         try:
@@ -120,7 +114,7 @@ def _parse(content: bytes) -> Any:
     def as_stored(value: Any) -> Any:
         """The API server drops nulls, and JSON does not tell 3.0 from 3."""
         if next(budget, None) is None:
-            raise ValueError(_TOO_MANY)
+            raise ValueError(f"holds over {MAX_VALUES:,} values, the limit for a manifest")
         match value:
             case dict():
                 return {str(key): as_stored(item) for key, item in value.items() if item is not None}

@@ -32,16 +32,27 @@ def predict(folder: str | Path, inputs: Sequence[str | tuple[str, str]], chat: b
         import transformers
 
         from finetune_runtime.tasks import task_class
-    kind: Any = task.pipeline
-    usage |= {} if chat else {"chat": False}
-    options: Json = {"trust_remote_code": False}
-    if (config := folder / ADAPTED_CONFIG_FILE).is_file():  # the adapter has a head of its own
-        options |= {"config": str(config), "model_kwargs": {"ignore_mismatched_sizes": True}}
+    kind, usage = task_class(task.name), usage | ({} if chat else {"chat": False})
     try:
-        pipeline = transformers.pipeline(kind, model=str(folder), **options)
-        return [{"input": given} | task_class(task.name).predict(pipeline, given, usage) for given in inputs]
+        pipeline = _pipeline(folder, task, kind.auto_class)
+        return [{"input": given} | kind.predict(pipeline, given, usage) for given in inputs]
     except (OSError, ValueError, JobError, transformers.pipelines.base.PipelineException) as error:
         raise InvalidJob(one_line(str(error))) from None
+
+
+def _pipeline(folder: Path, task: TaskInfo, auto_class: str) -> Any:
+    import transformers
+
+    options: Json = {"task": task.pipeline, "model": str(folder), "trust_remote_code": False}
+    if (folder / ADAPTED_CONFIG_FILE).is_file():  # a pipeline would give the adapter its base's classes
+        config = transformers.AutoConfig.from_pretrained(
+            folder / ADAPTED_CONFIG_FILE, trust_remote_code=False
+        )
+        options["model"] = getattr(transformers, auto_class).from_pretrained(
+            str(folder), config=config, ignore_mismatched_sizes=True, trust_remote_code=False
+        )
+        options["tokenizer" if task.has_tokenizer else "image_processor"] = str(folder)
+    return transformers.pipeline(**options)
 
 
 def _read_card(folder: Path) -> tuple[TaskInfo, Json]:

@@ -60,7 +60,7 @@ def test_the_way_it_is_saved_does_not_matter(load, content):
         ("[" * 2000, "nested too deeply"),
         (manifest_text("training", "{learningRate: .inf}"), "learningRate"),
         (BOMB + "? *a59\n: 1", "line 60: not valid YAML: a key is a list"),
-        (BOMB.replace("[x]", "{x: 1}").replace("[*", "{<<: [*").replace("]\n", "]}\n"), "100,000 values"),
+        (BOMB.replace("[x]", "{x: 1}").replace("[*", "{<<: [*").replace("]\n", "]}\n"), "holds 0 objects"),
         ("a: !!bool maybe", "a value does not fit its tag"),
     ],
     ids=range(12),

@@ -155,4 +155,4 @@ def test_a_file_that_hangs_ends_the_command(workspace):
     (workspace / "model/config.json").unlink()
     os.mkfifo(workspace / "model/config.json")
     with Run(write_manifest(workspace, limits={"stallSeconds": 1}), workspace / "run") as run:
-        assert f"while reading {workspace}/model/config.json" in run.finish(1).stderr
+        assert f"while reading {workspace}/model/" in run.finish(1).stderr

@@ -8,10 +8,12 @@ import sys
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 from benchmarks.steps.cases import CASES, config_in, write_case
+from finetune_runtime.models.loader import ModelLoader
 
 CARDS = {"T4": (75, 14.6), "L4": (89, 22), "H100": (90, 79)}
 """Capability, and GiB that can be used."""
@@ -48,7 +50,8 @@ def measured(tmp_path_factory):
     for name in {case for _, case in RUNS}:
         (folder / name).mkdir()
         write_case(CASES[name], folder / name, {"checkpoint": {"everySeconds": 0}}, outline=True)
-        plans[name] = config_in(folder / name)
+        with patch.object(ModelLoader, "weights"):  # an outline has none to check
+            plans[name] = config_in(folder / name)
     spec = plans["bert-cola"].spec
     plain = replace(plans["bert-cola"], spec=spec.replace(training=spec.training.replace(optimize="none")))
 

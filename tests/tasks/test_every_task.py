@@ -128,7 +128,8 @@ def test_the_samples_are_what_the_export_writes_for_each_prompt_alone(home, trai
     for sample in samples:
         given = tokenizer(sample["prompt"], add_special_tokens=False, return_tensors="pt")["input_ids"]
         (whole,) = model.generate(given, max_new_tokens=min(64, task.max_length // 2), do_sample=False)
-        assert sample["generated"] == tokenizer.decode(whole[given.shape[1] :])
+        is_cut = whole[-1] not in torch.tensor(model.generation_config.eos_token_id)
+        assert sample["generated"] == tokenizer.decode(whole[given.shape[1] :]) + "…" * bool(is_cut)
 
 
 @pytest.mark.parametrize("name", VARIANTS)

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from finetune_runtime.engine import model
+from finetune_runtime import tasks
 from finetune_runtime.tasks.base import logits_of
 from finetune_runtime.tasks.text_classification import TextClassification
 from tests.engine.runs import ALONE, config_for, history_in, limited_to, on_ranks, train, weights
@@ -47,7 +47,7 @@ class ShortOfMemory(InTwoPasses):
 
 def losses_with(group, config, kinds):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(model, "task_class", lambda _: kinds[group.rank])
+        patch.setattr(tasks, "task_class", lambda _: kinds[group.rank])
         return [point.loss for point in history_in(train(config, group=group)[1]) if point.loss is not None]
 
 

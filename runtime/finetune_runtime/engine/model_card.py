@@ -44,12 +44,21 @@ def model_card(task: Task, base: ModelFiles, best: Validation, cautions: list[st
 
 
 def _example(task: Task) -> str:
-    spec = task.spec
-    options = ""
-    if spec.model.lora and not spec.model.lora.merge:
-        options = f', config="{ADAPTED_CONFIG_FILE}", model_kwargs={{"ignore_mismatched_sizes": True}}'
-    load = f'pipe = pipeline("{spec.task_info.pipeline}", model="."{options})  # this folder'
-    return f"from transformers import pipeline\n\n{load}\n{task.example_code()}\nprint(result)\n"
+    lora, info = task.spec.model.lora, task.spec.task_info
+    lines, model = ["import transformers", "", "# In the folder that has this file:"], '"."'
+    if lora and not lora.merge:
+        lines += [
+            f'config = transformers.AutoConfig.from_pretrained("{ADAPTED_CONFIG_FILE}")',
+            f"model = transformers.{task.auto_class}.from_pretrained("
+            '".", config=config, ignore_mismatched_sizes=True)',
+        ]
+        model = f'model, {"tokenizer" if info.has_tokenizer else "image_processor"}="."'
+    lines += [
+        f'pipe = transformers.pipeline("{info.pipeline}", model={model})',
+        task.example_code(),
+        "print(result)",
+    ]
+    return "\n".join(lines) + "\n"
 
 
 def _as_text(text: str) -> str:
