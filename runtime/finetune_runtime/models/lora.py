@@ -11,7 +11,7 @@ from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import Lora
 from finetune_runtime.models.loader import Loaded
 
-_ALIKE = 0.98  # a cosine
+_ALIKE = 0.998  # a cosine. SmolLM2's chat tokens have 0.9998 before instruction tuning, and 0.993 after it.
 _ZERO = 0.001  # of an ordinary embedding's length
 _ROWS_AT_A_TIME = 4096
 
