@@ -29,7 +29,7 @@ from finetune_runtime.utils.startup import CPU_TUNING
 
 ON_GPU = DEVICE.type == "cuda"
 _LONG_JOB = 10**6  # steps, which repay compiling as a real job's would. The stopwatch ends it.
-_SECONDS_FOR_TURNS = 45
+_SECONDS_FOR_TURNS = 70
 _COLUMNS = {
     "Step, ms": ("step", 1e3),
     "Warm-up, s": ("warm_up", 1),

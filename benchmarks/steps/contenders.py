@@ -38,11 +38,14 @@ def repeating(sampler: BatchSampler, batches: int) -> BatchSampler:
 
 def run_ours(config: Any, watch: Stopwatch) -> None:
     from finetune_runtime.engine.distributed import DistContext
+    from finetune_runtime.engine.selection import ladder
     from finetune_runtime.engine.trainer import Trainer
     from finetune_runtime.utils.startup import keep_freed_memory
 
     if DEVICE.type == "cpu":
         keep_freed_memory()
+    if watch.rules.lock is not None:  # the others' warm-up would decide which path is found to be faster
+        ladder.TIMED_DEVICES.clear()
 
     class TimedTrainer(Trainer):
         def _take_step(self) -> None:

@@ -13,6 +13,7 @@ from benchmarks.steps.stopwatch import DEVICE, Rules
 from finetune_runtime.data.dataset import ArrowDataset
 from finetune_runtime.data.sampler import BatchSampler
 from finetune_runtime.engine.model import build_task
+from finetune_runtime.prepare.preprocess import DIGEST
 from finetune_runtime.tasks.common.images import decode
 
 _GRAPH_FRIENDLY = 128  # padding that leaves a compiled model few shapes
@@ -28,7 +29,8 @@ def rows_in_our_order(config: Any, rules: Rules) -> list[list[dict[str, Any]]]:
         train.take(np.concatenate([sampler.batch(step) for step in range(rules.total_steps)])),
         validation.take(np.arange(len(validation))),
     )
-    return [table.drop_columns(["length", "targets"]).to_pylist() for table in tables]
+    ours = {"length", "targets", DIGEST}
+    return [table.drop_columns(list(ours.intersection(table.column_names))).to_pylist() for table in tables]
 
 
 def _settings(config: Any, rules: Rules) -> dict[str, Any]:
