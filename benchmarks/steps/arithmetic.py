@@ -23,8 +23,8 @@ from finetune_runtime.tasks.common.cross_entropy import BLOCK_LOGITS
 def peak_per_second() -> float:
     size = 8192 if DEVICE.type == "cuda" else 2048
     matrix, best = torch.randn(size, size, dtype=DTYPE, device=DEVICE), 0.0
-    for _ in range(10):
-        began = time.perf_counter()
+    end = time.perf_counter() + (1 if DEVICE.type == "cuda" else 10)  # shared cores have slow spells
+    while (began := time.perf_counter()) < end:
         (matrix @ matrix)[0, 0].item()
         best = max(best, 2 * size**3 / (time.perf_counter() - began))
     return best
