@@ -123,7 +123,13 @@ _MESSAGES = Column(
     aliases=("conversation", "chat"),
     distinctive=True,
 )
-_TOOLS = Column("tools", "json", "the functions that a conversation may call, if any.", "if present")
+_TOOLS = Column(
+    "tools",
+    "json",
+    "the functions that a conversation may call, if any.",
+    "if present",
+    other_names=("functions",),
+)
 _SYSTEM = Column("system", "json", "a system prompt, if any.", "if present", aliases=("system_prompt",))
 _PROMPT = Column(
     "prompt",

@@ -230,6 +230,14 @@ def test_split_folders_are_found_in_any_case_and_in_an_archive(workspace, names,
     )
 
 
+def test_a_class_named_train_is_no_split(workspace):
+    (workspace / "dev-images/red").rename(workspace / "dev-images/train")
+    shutil.copytree(workspace / "dev-images/blue", workspace / "dev-images/test tube")
+    init(workspace / "dev-images", "--model", workspace / "resnet")
+    found = json.loads(finetune("check", workspace / "job.yaml", "--json").stdout)
+    assert list(found["labels"]) == ["blue", "test tube", "train"]
+
+
 def test_a_splits_shards_become_a_pattern(tmp_path):
     (tmp_path / "data").mkdir()
     for name in ("train-00000-of-00002", "train-00001-of-00002", "validation-00000-of-00001"):

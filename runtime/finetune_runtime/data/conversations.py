@@ -200,8 +200,8 @@ def _turns_of(written: Json) -> Iterator[Json]:
             return
     if content is None and not calls:
         raise ValueError(f"a message of the {known} has no content.")
-    if "train" in turn:
-        turn["weight"] = turn.pop("train")
+    for flag in turn.keys() & {"train", "loss"}:
+        turn["weight"] = turn.pop(flag)
     if reasoning := "".join(map(_text, thoughts)):
         turn[REASONING] = reasoning
     if calls:

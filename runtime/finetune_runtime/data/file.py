@@ -141,7 +141,8 @@ def outside_runs_and_models(paths: Iterable[str]) -> set[str]:
 
 def split_named(name: str) -> str | None:
     """The split that a file's or a folder's name says it holds, as dev.csv and seg_test do."""
-    return next((_SPLITS[word] for word in re.findall("[a-z]+", name.lower()) if word in _SPLITS), None)
+    named = [_SPLITS[word] for word in re.findall("[a-z]+", name.lower()) if word in _SPLITS]
+    return "test" if "test" in named else next(iter(named), None)
 
 
 def bad_data(where: str, problem: str) -> JobError:

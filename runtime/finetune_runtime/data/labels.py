@@ -10,7 +10,8 @@ from finetune_runtime.data.file import bad_data
 
 MAX_CLASSES = 10_000
 IF_UNLABELLED = "If the validation data has no labels, remove spec.data.validation."
-_NO_LABEL = ("-1", "-1.0", "-100", "?")
+NO_LABEL = ("-1", "-1.0", "-100", "-", "?")
+"""What data sets write where there is none. Each may be a class too."""
 
 
 @dataclass
@@ -66,7 +67,7 @@ def fit_label_encoder(source: str, splits: dict[str, LabelCounter], data: Data) 
         for label in (commonest, *others):
             class_of[label] = label if data.similar_labels == "keep" else commonest
     for counter in (counter for split, counter in splits.items() if split != "train"):
-        if len(counter.counts) == 1 and (only := next(iter(counter.counts))) in _NO_LABEL:
+        if len(counter.counts) == 1 and (only := next(iter(counter.counts))) in NO_LABEL:
             raise bad_data(counter.first_seen[only], f"every row has the label {only!r}. {IF_UNLABELLED}")
     for label, where in (seen for split in splits.values() for seen in split.first_seen.items()):
         if label not in class_of:

@@ -31,7 +31,7 @@ def rows_of_class_folders(source: Source, files: list[SourceFile], schema: Schem
     (label,) = schema.columns.keys() - {medium}
     depth = commonprefix([file.shown for file in files]).count("/")  # an archive may add a folder of its own
     splits = {split_named(parts[depth]): parts[: depth + 1] for parts in (f.shown.split("/") for f in files)}
-    if not source.is_pattern and "train" in splits and len(splits.keys() - {None}) > 1:
+    if not source.is_pattern and "train" in splits and len(splits) > 1 and None not in splits:
         problem = (
             f"holds several splits. Set {source.field} to one of them, such as {'/'.join(splits['train'])}."
         )

@@ -27,7 +27,9 @@ class Outline:
         for layer in model.modules():
             if isinstance(layer, nn.Embedding):
                 layer.weight = nn.Parameter(torch.zeros(layer.num_embeddings, 1), requires_grad=False)
-            elif any(each.is_meta for each in (*layer.parameters(recurse=False), *layer.buffers(recurse=False))):
+            elif any(
+                each.is_meta for each in (*layer.parameters(recurse=False), *layer.buffers(recurse=False))
+            ):
                 layer.register_forward_pre_hook(_end_pass)
 
     @torch.no_grad()

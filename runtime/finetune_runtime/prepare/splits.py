@@ -1,5 +1,6 @@
 """Decides which preprocessed rows belong to which split, and measures them."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -77,11 +78,8 @@ def _hold_out(
     task: Task, target: Target | None, raw: RawSplit, rows: Shards, train: Indices
 ) -> dict[str, Indices]:
     strata = target.strata(rows.column(target.name).take(train)) if target else None
-    classes, share, seed = (
-        np.zeros_like(train) if strata is None else strata,
-        task.spec.data.holdout,
-        task.spec.training.seed,
-    )
+    classes = np.zeros_like(train) if strata is None else strata
+    share, seed = task.spec.data.holdout, task.spec.training.seed
     digests = train if task.joins_rows else rows.column(DIGEST).to_numpy()[train]
     for groups in (digests, train):  # if all inputs are equal, the overlap says so
         if (mask := hold_out(groups, classes, np.ones_like(train), share, seed)).any():
@@ -96,27 +94,17 @@ def _overlap(task: Task, rows: Shards, splits: dict[str, Indices]) -> int:
     return int(np.isin(digests[splits["validation"]], digests[splits["train"]]).sum())
 
 
-def _doubts(task: Task, raw: dict[str, RawSplit], unread: list[str]) -> list[str]:
+def _doubts(task: Task, raw: dict[str, RawSplit], unread: list[str]) -> Iterator[str]:
     known = {
         name
         for column in task.spec.task_info.columns.values()
         if column.presence != "required"
         for name in column.known_names
     }
-    inputs = [name for name in unread if name.lower() in known or name.startswith(UNNAMED)]
-    others = raw["train"].skips.files_of_other_splits
-    return [
-        *(
-            [f"Columns that may belong to the input, not read: {', '.join(inputs)}. See spec.data.columns."]
-            if inputs
-            else []
-        ),
-        *(
-            [f"Training files that are named as another split: {len(others):,}, such as {others[0]}."]
-            if others
-            else []
-        ),
-    ]
+    if inputs := ", ".join(name for name in unread if name.lower() in known or name.startswith(UNNAMED)):
+        yield f"Columns that may belong to the input, not read: {inputs}. See spec.data.columns."
+    if others := raw["train"].skips.files_of_other_splits:
+        yield f"Training files that are named as another split: {len(others):,}, such as {others[0]}."
 
 
 def _class_counts(target: Target, rows: Shards, train: Indices) -> dict[str, int]:

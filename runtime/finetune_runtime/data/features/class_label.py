@@ -6,7 +6,7 @@ from finetune_runtime.data.features.base import Target
 from finetune_runtime.data.features.number import Number
 from finetune_runtime.data.file import bad_data
 from finetune_runtime.data.label_lists import mixed_cell
-from finetune_runtime.data.labels import LabelCounter, fit_label_encoder
+from finetune_runtime.data.labels import NO_LABEL, LabelCounter, fit_label_encoder
 
 _FEW_ROWS = 8
 _LONGEST_NAMES = 100
@@ -42,8 +42,11 @@ class ClassLabel(Target):
             _require_classes(source, list(counts))
         self._encoder = fit_label_encoder(source, self._counters, self.data)
         self.class_names = self._encoder.names
-        if 0 < (rows := counts["-1"]) < counts.total() / len(counts) / 2:
-            self.cautions = [f"Rows of the class -1: {rows:,}. If that means no label, remove them."]
+        self.cautions = [
+            f"Rows of the class {label}: {counts[label]:,}. If that means no label, remove them."
+            for label in NO_LABEL
+            if 0 < counts[label] < counts.total() / len(counts) / 2
+        ]
 
     def encode(self, cells: list[str]) -> Any:
         return [self._encoder.numbers[label] for label in cells]

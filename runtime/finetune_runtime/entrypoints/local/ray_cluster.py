@@ -57,7 +57,10 @@ def local_ray_cluster(scratch: Path, cpus: int, gpus: int) -> Iterator[str]:
         finally:
             os.environ["HOME"] = home
         yield ray.get_runtime_context().gcs_address
-    shutil.rmtree(started.address_info["session_dir"], ignore_errors=True)
+    session = Path(started.address_info["session_dir"])
+    shutil.rmtree(session, ignore_errors=True)
+    if not (latest := session.with_name("session_latest")).exists():  # a link that now leads nowhere
+        latest.unlink(missing_ok=True)
 
 
 def processes_here(compute: Compute) -> tuple[int, int, int]:
