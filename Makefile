@@ -48,12 +48,12 @@ test-services: install services
 	$(BIN)/pytest tests/services $(PYTEST_ARGS)
 
 # With TEST_KUBECONFIG, against that cluster and the images named above. Otherwise against one of its own.
-test-cluster: install services
 ifdef TEST_KUBECONFIG
+test-cluster: install services
 	KUBECONFIG=$(TEST_KUBECONFIG) $(BIN)/pytest tests/cluster $(PYTEST_ARGS) \
 		--operator-image $(OPERATOR_IMAGE) --workloads-image $(WORKLOADS_IMAGE) --ray-image $(RAY_IMAGE)
 else
-	$(MAKE) cluster-programs cluster-images
+test-cluster: install services cluster-programs cluster-images
 	$(HARNESS)/with-cluster $(BIN)/pytest tests/cluster $(PYTEST_ARGS) \
 		--operator-image localhost/finetune-operator:test --workloads-image localhost/finetune-workloads:test
 endif

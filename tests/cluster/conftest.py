@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.cluster.cluster import (
+    CLAIM,
     NEVER_STARTS,
     OPERATOR_NAMESPACE,
     SHARED_JOB,
@@ -18,6 +19,7 @@ from tests.cluster.cluster import (
     submit,
 )
 from tests.cluster.installation import await_operator, install
+from tests.samples import merged, sample_rows, write_csv
 from tests.waiting import until
 
 NEIGHBOUR = "finetune-test-neighbour"
@@ -54,9 +56,17 @@ def clean_slate(request):
 
 
 @pytest.fixture(scope="session")
-def undisturbed(installed):
-    """What is seen of `TWO_PODS` when nothing befalls it, while another job waits for its place."""
-    job, seen = submit("1.undisturbed-" + "x" * 60, **TWO_PODS, **held_after(60)), SimpleNamespace()
+def undisturbed(installed, tmp_path_factory):
+    """What is seen of `TWO_PODS` when nothing befalls it, while another job waits for its place.
+
+    Spaces make its data large enough to be encoded on both pods. They change no token, so the jobs that read
+    the small file must end with the same weights.
+    """
+    large = tmp_path_factory.mktemp("large") / "large.csv"
+    write_csv(large, [(text + " " * 700_000, label) for text, label in sample_rows(100)])
+    kubectl("cp", str(large), "shell:/storage/")
+    changes = merged(TWO_PODS, {"data": {"train": f"{CLAIM}large.csv"}, "compute": {"memory": "4Gi"}})
+    job, seen = submit("1.undisturbed-" + "x" * 60, **changes, **held_after(60)), SimpleNamespace()
     job.until_training(steps=60)
     second = submit("second", **NEVER_STARTS)
     seen.running = job.until(lambda status: "checkpoint" in status)

@@ -1,15 +1,14 @@
 """Jobs whose model, data and output are on S3, served by SeaweedFS in a pod."""
 
 import base64
-import hashlib
 import json
 import shutil
 
 import pytest
 
-from tests.cluster.cluster import CONFINED, NAMESPACE, TWO_PODS, apply, held_after, in_shell, kubectl, submit
+from tests.cluster.cluster import CONFINED, NAMESPACE, apply, held_after, in_shell, kubectl, submit
 from tests.cluster.test_preemption import preempt
-from tests.samples import merged, sample_rows, task_changes, write_csv
+from tests.samples import merged, task_changes
 from tests.services.servers import S3_IDENTITIES, S3_KEYS, seaweed_options
 from tests.waiting import until
 
@@ -49,39 +48,22 @@ def object_store(workloads_image):
     )
     kubectl("wait", "pod/s3", "--for=condition=Ready", "--timeout=120s")
     until(lambda: kubectl("get", "endpoints", "s3", "-o", "jsonpath={.subsets[*].addresses}"))
-    names = ["model", "dev.csv"]
+    names = ["model", "train.csv", "dev.csv"]
     with_s3(f"s3.mkdir('team'); [s3.put('/storage/' + n, 'team/' + n, True) for n in {names}]")
     yield
     kubectl("delete", "pod,service,secret", "s3", "--grace-period=1")
 
 
-def test_large_data_in_a_bucket_is_preprocessed_on_all_pods(undisturbed, tmp_path):
-    # Spaces make the file large without changing a token.
-    write_csv(tmp_path / "large.csv", [(text + " " * 700_000, label) for text, label in sample_rows(100)])
-    kubectl("cp", str(tmp_path / "large.csv"), "shell:/storage/")
-    with_s3("s3.put('/storage/large.csv', 'team/train.csv')")
-    job = (
-        merged(TWO_PODS, task_changes("text-classification", "s3://team/"))
-        | ON_S3
-        | {"limits": {"retries": 0}}
-    )
-    large = submit("in-a-bucket", **merged(job, {"compute": {"memory": "4Gi"}}))
-    large.until_phase("Starting")
-    assert "persistentVolumeClaim" not in json.dumps(large.children("rayjobs"))
-    status = large.until_phase("Succeeded")
-
-    assert status["model"].startswith("s3://team/runs/")
-    assert hashlib.sha256(read(f"{status['model']}/model.safetensors")).hexdigest() == undisturbed.weights
-    log = read(status["log"]).decode()
-    assert "shards on 2 host(s)" in log
-    assert "planted" not in log + json.dumps(status)
-
-
 def test_a_sweep_runs_a_trial_on_each_pod_and_all_save_when_it_is_preempted():
     job = ON_S3 | {"sweep": {"grid": {"training.learningRate": [1e-7, 3e-3]}, "metric": "loss"}}
     job |= {"compute": {"workers": 2}, "training": {"maxSteps": 100}, "limits": {"retries": 0}}
-    victim = submit("swept", **job, **held_after(60))
+    victim = submit(
+        "swept",
+        **merged(job, task_changes("text-classification", "s3://team/"), keep_none=True),
+        **held_after(60),
+    )
     assert victim.until_training(steps=120)["trials"]["running"] == 2
+    assert "persistentVolumeClaim" not in json.dumps(victim.children("rayjobs"))
     preempt(victim)
     status = victim.until_phase("Succeeded")
 
@@ -92,6 +74,9 @@ def test_a_sweep_runs_a_trial_on_each_pod_and_all_save_when_it_is_preempted():
     assert status["attempts"][1]["firstStep"] == 122
     log = read(status["log"]).decode()
     assert all(f"Attempt {number} ends" in log for number in (1, 2))
+    assert "planted" not in log + json.dumps(status)
+    assert status["model"].startswith("s3://team/runs/")
+    assert read(f"{status['model']}/model.safetensors")
 
 
 def test_an_endpoint_that_does_not_answer_is_named():

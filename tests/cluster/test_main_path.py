@@ -38,6 +38,12 @@ def test_a_finished_job_says_how_it_went(undisturbed):
     assert row.split()[:5] == [undisturbed.name, "Succeeded", "Completed", "one-job", "200/200"]
 
 
+def test_both_pods_encode_large_data_and_train(undisturbed):
+    log = in_shell("cat", on_volume(undisturbed.status["log"]))
+    assert "shards on 2 host(s)" in log
+    assert "on 2 CPU process(es)" in log
+
+
 def test_the_time_to_live_spares_the_output_and_a_reused_name_starts_anew(undisturbed):
     folder = on_volume(undisturbed.status["runFolder"])
     listing = f"cd {folder} && find . -type f -exec sha256sum {{}} + | sort"
@@ -49,7 +55,6 @@ def test_the_time_to_live_spares_the_output_and_a_reused_name_starts_anew(undist
     assert in_shell("sh", "-c", listing) == before
     assert f"{undisturbed.weights}  ./model/model.safetensors" in before
     assert in_shell("ls", "-A", folder).split() == RUN_FOLDER
-    assert "on 2 CPU process(es)" in in_shell("cat", f"{folder}/log.txt")
     labels = in_shell("python", "-c", PREDICT, f"{folder}/model")
     assert json.loads(labels) == ["fruit", "tool", "bird"]
 

@@ -116,6 +116,11 @@ def test_every_panel_has_figures_and_they_are_the_jobs(running, query):
         name: sum(query(f"sum({name})"))
         for name in ("finetune_preemptions_total", "finetune_gpu_seconds_total")
     }
+    apply(*queue_objects("beside", cpu=1))
+    submit("victim", queue={"name": "beside"}, **NEVER_STARTS).until_phase("Starting")
+    until(lambda: query('finetune_queue_wait_seconds_count{queue="beside"}'))  # a rate needs an earlier value
+    urgent = submit("urgent", queue={"name": "beside", "priority": "finetune-test-high"}, **NEVER_STARTS)
+    urgent.until_phase("Starting")
     waiting = submit("waiting", queue={"name": "held"})
     waiting.until_reason("QueueInactive")
     panels = json.loads((CHART / "monitoring/dashboard.json").read_text())["panels"]
@@ -128,9 +133,6 @@ def test_every_panel_has_figures_and_they_are_the_jobs(running, query):
     ]
     assert sorted(query("finetune_acting")) == [0, 1]
 
-    apply(*queue_objects("beside", cpu=1))
-    submit("victim", queue={"name": "beside"}, **NEVER_STARTS).until_phase("Starting")
-    submit("urgent", queue={"name": "beside", "priority": "finetune-test-high"}, **NEVER_STARTS)
     until(lambda: gain("finetune_preemptions_total") == 1 and gain("finetune_gpu_seconds_total") > 0, 15)
 
 

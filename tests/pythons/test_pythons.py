@@ -7,8 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
+from benchmarks.gpu_check.parts import CHECKS
 from finetune_runtime.driver.script import launcher
 from finetune_runtime.driver.script.runner import install_launcher
 from tests.waiting import until
@@ -80,12 +79,18 @@ def test_the_launcher_runs_a_script_with_the_oldest_python_of_users_images(tmp_p
     assert (shared / launcher.OUTPUT).read_text() == "(3, 9) ['a b'] False None\n"
 
 
-@pytest.mark.parametrize("part", ["rungs", "resume", "fp16", "qlora", "run"])
-def test_the_gpu_checks_run_with_a_gpu_hosts_python_and_torch(part):
-    printed = output_of("make", "gpu-check", f"GPU_PYTHON={python('3.12')}", f"GPU_CHECK={part} --on-cpu")
+def test_the_gpu_check_runs_with_a_gpu_hosts_python_and_torch():
+    printed = output_of("make", "gpu-check", f"GPU_PYTHON={python('3.12')}", "GPU_CHECK=run --on-cpu")
     assert "unpadded" in printed
-    assert "\nFailed: nothing\nNot reached: " in printed
-    assert part not in printed.partition("Not reached")[2].replace(",", " ").split()
+    assert "\nFailed: nothing\nNot reached: rungs, resume, fp16, qlora, speed" in printed
+
+
+def test_its_other_checks_do_too():
+    """In one process, since loading torch takes longer than a check."""
+    checks = [(part, name) for part, own in CHECKS.items() for name in own if part != "run"]
+    code = f"import sys; from benchmarks.gpu_check.checks import main\nfor sys.argv[1:] in {checks}: main()"
+    printed = output_of(python("3.12"), "-c", code, PYTHONPATH=SOURCE)
+    assert printed.count("unpadded") == len(checks)
 
 
 def test_graphs_and_compiled_layers_run_with_a_gpu_hosts_python_and_torch():

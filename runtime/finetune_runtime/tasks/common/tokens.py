@@ -56,7 +56,7 @@ def clipped(tokenizer: Any, text: str, tokens: int, from_end: bool = False) -> s
         part = text[-size:] if from_end else text[:size]
         if len(token_ids(tokenizer, [part])[0]) > 2 * tokens:
             return part
-        size *= 2
+        size *= 8
     return text
 
 
