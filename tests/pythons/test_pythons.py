@@ -88,7 +88,7 @@ def test_the_gpu_check_runs_with_a_gpu_hosts_python_and_torch():
 def test_its_other_checks_do_too():
     """In one process, since loading torch takes longer than a check."""
     checks = [(part, name) for part, own in CHECKS.items() for name in own if part != "run"]
-    code = f"import sys; from benchmarks.gpu_check.checks import main\nfor sys.argv[1:] in {checks}: main()"
+    code = f"from benchmarks.gpu_check.checks import *\nfor p, n in {checks}: print(run(p, CHECKS[p][n]))"
     printed = output_of(python("3.12"), "-c", code, PYTHONPATH=SOURCE)
     assert printed.count("unpadded") == len(checks)
 
