@@ -19,6 +19,7 @@ from finetune_runtime.prepare.splits import write_splits
 from finetune_runtime.run_folder.dataset import PROCESSOR_FOLDER, DatasetManifest, StagedDataset
 from finetune_runtime.run_folder.fingerprint import fingerprint_of
 from finetune_runtime.utils import heartbeat
+from finetune_runtime.utils.startup import gc_paused
 
 SHARD_BYTES = 256 * 2**20
 
@@ -41,7 +42,8 @@ def prepare(
             target.fit(raw["train"].shown)
 
         heartbeat.beat("opening the model and its tokenizer")
-        model = ModelCheck(inputs, earlier.dataset.revision if earlier else None)
+        with gc_paused():  # it imports the model's code
+            model = ModelCheck(inputs, earlier.dataset.revision if earlier else None)
         task = model.task(target)
         if task.joins_rows and "validation" not in raw:
             raw = hold_out_passages(raw["train"], spec, Path(scratch))

@@ -56,13 +56,12 @@ def read_body(file: DataFile, header: Header, rows: Cells, is_delimited: bool) -
     width = max(at for at, name in enumerate(header.cells, 1) if name.strip() or not header.row)
     for number, cells in rows:
         if number > header.row:
-            if is_delimited and any(map(str.strip, cells[width:])):
-                remedy = "Put text that holds the separator in double quotes, or give the column a name."
-                raise file.error(f"there are more than {width} cells. {remedy}", number)
-            if header.row and (
-                unnamed := [at for at, cell in enumerate(cells[width:], width + 1) if cell.strip()]
-            ):
-                file.unread_columns[f"{UNNAMED} {unnamed[0]}"] = None
+            if len(cells) > width and (extra := [at for at in range(width, len(cells)) if cells[at].strip()]):
+                if is_delimited:
+                    remedy = "Put text that holds the separator in double quotes, or give the column a name."
+                    raise file.error(f"there are more than {width} cells. {remedy}", number)
+                if header.row:
+                    file.unread_columns[f"{UNNAMED} {extra[0] + 1}"] = None
             row = {field: cells[at] if at < len(cells) else "" for field, at in header.positions.items()}
             if row == names and len(row) > 1:  # files that were joined; it would become a class of its own
                 raise file.error("the header stands here again. Remove it.", number)
