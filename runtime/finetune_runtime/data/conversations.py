@@ -200,8 +200,9 @@ def _turns_of(written: Json) -> Iterator[Json]:
             return
     if content is None and not calls:
         raise ValueError(f"a message of the {known} has no content.")
-    for flag in turn.keys() & {"train", "loss"}:
-        turn["weight"] = turn.pop(flag)
+    for flag in ("loss", "train"):
+        if flag in turn:
+            turn["weight"] = turn.pop(flag)
     if reasoning := "".join(map(_text, thoughts)):
         turn[REASONING] = reasoning
     if calls:
