@@ -16,10 +16,10 @@ def find_splits(data: Path) -> dict[str, list[Path]]:
     entries = _entries(data)
     while len(entries) == 1 and not split_named(entries[0].name) and (inner := _entries(entries[0])):
         entries = inner  # as in an archive of one folder
+    splits = _by_split(entries)
+    train = splits.get("train")
     # A folder of nothing but images is a class, such as trains beside cars.
-    if (train := (splits := _by_split(entries)).get("train")) and (
-        suffix_of(train[0].name) or _entries(train[0])
-    ):
+    if train and (suffix_of(train[0].name) or _entries(train[0])):
         return splits
     if split_named(data.name) != "train":
         return {"train": [data]}
