@@ -3,6 +3,7 @@
 import importlib
 import json
 import logging
+import math
 import os
 import signal
 import sys
@@ -38,7 +39,7 @@ def repeating(sampler: BatchSampler, batches: int) -> BatchSampler:
 
 def run_ours(config: Any, watch: Stopwatch) -> None:
     from finetune_runtime.engine.distributed import DistContext
-    from finetune_runtime.engine.selection import ladder
+    from finetune_runtime.engine.selection import ladder, rungs
     from finetune_runtime.engine.trainer import Trainer
     from finetune_runtime.utils.startup import keep_freed_memory
 
@@ -46,6 +47,7 @@ def run_ours(config: Any, watch: Stopwatch) -> None:
         keep_freed_memory()
     if watch.rules.lock is not None:  # the others' warm-up would decide which path is found to be faster
         ladder.TIMED_DEVICES.clear()
+        rungs.SECONDS_OF_LAUNCHES = math.inf
 
     class TimedTrainer(Trainer):
         def _take_step(self) -> None:

@@ -16,7 +16,7 @@ from finetune_runtime.run_folder.execution import COMPILED, GRAPHS, UNPADDED
 
 SECONDS_WORTH_COMPILING = 300
 """Of training that is left. Compiling takes up to a minute, and is expected to save a fifth."""
-_SECONDS_OF_LAUNCHES = 0.5  # no model's pass takes Python this long, so a longer one waits for the GPU
+SECONDS_OF_LAUNCHES = 0.5  # no model's pass takes Python this long, so a longer one waits for the GPU
 
 
 def why_not_on(device: torch.device, rung: str) -> str | None:
@@ -46,7 +46,7 @@ class Rungs:
             return "CUDA graphs cannot restore the random state, as gradientCheckpointing must."
         if rung == GRAPHS and self._rotations_follow_length():
             return "The model's rotary embeddings read the rows' length back, which a CUDA graph cannot."
-        if rung == GRAPHS and pass_seconds > _SECONDS_OF_LAUNCHES:
+        if rung == GRAPHS and pass_seconds > SECONDS_OF_LAUNCHES:
             return "A pass is so long that CUDA graphs would save nothing."
         if rung == COMPILED and seconds_left < SECONDS_WORTH_COMPILING:
             return "Too little training is left to repay compiling."
