@@ -5,6 +5,7 @@ OPERATOR_IMAGE ?= finetune-operator:0.1.0
 WORKLOADS_IMAGE ?= finetune-workloads:0.1.0
 RAY_IMAGE ?= finetune-ray-only:test
 VARIANT ?= gpu
+PLATFORM ?= linux/amd64
 JOBS ?= 2
 SERVICES ?= $(HOME)/.cache/finetune-services
 GPU_PYTHON ?= $(or $(wildcard $(BIN)/python),python3)
@@ -95,5 +96,5 @@ constraints: install
 	mv constraints.new constraints.txt
 
 images:
-	docker build --target operator --tag $(OPERATOR_IMAGE) .
-	docker build --target workloads --tag $(WORKLOADS_IMAGE) --build-arg VARIANT=$(VARIANT) .
+	docker build --platform $(PLATFORM) --target operator --tag $(OPERATOR_IMAGE) .
+	docker build --platform $(PLATFORM) --target workloads --tag $(WORKLOADS_IMAGE) --build-arg VARIANT=$(VARIANT) .

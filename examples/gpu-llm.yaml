@@ -12,7 +12,7 @@ spec:
   data:
     train: gs://team-data/conversations/*.jsonl.gz
   training: {epochs: 2, batchSize: 16, gradientCheckpointing: true}
-  compute: {workers: 2, accelerator: nvidia-l4, memory: 24Gi}
+  compute: {workers: 2, accelerator: nvidia-l4, memory: 24Gi, disk: 80Gi}
   output: gs://team-models/runs
   publish: {repo: my-team/shop-assistant}
   secrets: [hub]

@@ -49,6 +49,11 @@ def patch(module):
     take_step = module.Trainer._take_step
     module.Trainer._take_step = lambda trainer: (time.sleep(0.2 * (trainer._step > 30)), take_step(trainer))
 """
+_SLOW_EXPORT = """
+def patch(module):
+    card, module._SLOWEST_BYTES_A_SECOND = module.model_card, {bytes_a_second}
+    module.model_card = lambda *given: time.sleep({seconds}) or card(*given)
+"""
 SLOW = _SLOW + _ON_IMPORT.format(module="trainer")
 """A long job leaves the cores to others."""
 CRASH, HANG = "os.kill(os.getpid(), signal.SIGSEGV)", "time.sleep(600)"
@@ -62,3 +67,10 @@ def sabotage(fault, when="True"):
 def hold(steps, release="/nowhere"):
     """Each attempt waits after so many steps of its own, until it is told to stop or that file exists."""
     return _HOLD.format(steps=steps, release=str(release)) + _ON_IMPORT.format(module="trainer")
+
+
+def slow_export(seconds, bytes_a_second):
+    """The export is silent for so long, and asks for time by that rate."""
+    return _SLOW_EXPORT.format(seconds=seconds, bytes_a_second=bytes_a_second) + _ON_IMPORT.format(
+        module="export"
+    )

@@ -25,6 +25,7 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 def work():
     import beside
     print("worker has", json.dumps([beside.WORD, os.environ["PRICE"]]))
+    print("libraries are in", os.environ.get("LD_LIBRARY_PATH"))
 
 print("arguments are", json.dumps(sys.argv[1:]))
 workers = int(os.environ["WORKERS"])

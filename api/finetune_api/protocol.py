@@ -63,7 +63,7 @@ class JobConfig(ApiModel):
 
 
 class Outcome(ApiModel):
-    """The end of a job. Nothing is tried after it."""
+    """The end of a RayJob. It ends the job too, unless the operator takes it for an outage."""
 
     reason: ReasonName
     message: Message

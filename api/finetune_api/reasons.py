@@ -16,8 +16,11 @@ class Reason(StrEnum):
     WAITING_FOR_QUOTA = "WaitingForQuota"
     WAITING_FOR_ADMISSION_CHECK = "WaitingForAdmissionCheck"
     PREEMPTED = "Preempted"
+    PODS_NOT_READY = "PodsNotReady"
+    NODES_NOT_PROVISIONED = "NodesNotProvisioned"
     QUEUE_NOT_FOUND = "QueueNotFound"
     QUEUE_INACTIVE = "QueueInactive"
+    QUEUE_REFUSES_JOB = "QueueRefusesJob"
     PRIORITY_NOT_FOUND = "PriorityNotFound"
     EXCEEDS_QUEUE_CAPACITY = "ExceedsQueueCapacity"
     NO_MATCHING_HARDWARE = "NoMatchingHardware"
@@ -57,6 +60,7 @@ class Reason(StrEnum):
     STALLED = "Stalled"
     STORAGE_ERROR = "StorageError"
     HUB_UNREACHABLE = "HubUnreachable"
+    CREDENTIALS_UNAVAILABLE = "CredentialsUnavailable"
     TRAINING_ERROR = "TrainingError"
     SCRIPT_FAILED = "ScriptFailed"
 
@@ -73,6 +77,10 @@ class Reason(StrEnum):
     LOSS_NOT_FINITE = "LossNotFinite"
     OUT_OF_MEMORY = "OutOfMemory"
     OUT_OF_GPU_MEMORY = "OutOfGpuMemory"
+    OUT_OF_DISK = "OutOfDisk"
+    UNSUPPORTED_GPU = "UnsupportedGpu"
+    UNSUPPORTED_QUEUE = "UnsupportedQueue"
+    UPLOAD_ABANDONED = "UploadAbandoned"
     TRIALS_FAILED = "TrialsFailed"
     RETRIES_EXHAUSTED = "RetriesExhausted"
     DEADLINE_EXCEEDED = "DeadlineExceeded"
@@ -81,17 +89,34 @@ class Reason(StrEnum):
     RESULT_UNREADABLE = "ResultUnreadable"
 
 
-RETRYABLE = frozenset(
+NOT_ADMISSIBLE = frozenset(
     {
-        Reason.WORKER_LOST,
-        Reason.HEAD_LOST,
-        Reason.STALLED,
-        Reason.STORAGE_ERROR,
-        Reason.HUB_UNREACHABLE,
-        Reason.TRAINING_ERROR,
-        Reason.SCRIPT_FAILED,
+        Reason.QUEUE_NOT_FOUND,
+        Reason.QUEUE_INACTIVE,
+        Reason.QUEUE_REFUSES_JOB,
+        Reason.PRIORITY_NOT_FOUND,
+        Reason.EXCEEDS_QUEUE_CAPACITY,
+        Reason.NO_MATCHING_HARDWARE,
+        Reason.KUEUE_NOT_INSTALLED,
+        Reason.KUBERAY_NOT_INSTALLED,
+        Reason.KUBERAY_TOO_OLD,
+        Reason.CLAIM_NOT_FOUND,
+        Reason.RAYJOB_REFUSED,
     }
 )
+"""Waits that only a person can end."""
+
+OUTAGES = frozenset({Reason.HUB_UNREACHABLE, Reason.CREDENTIALS_UNAVAILABLE})
+"""A job waits these out without its quota, and spends no retry."""
+
+RETRYABLE = OUTAGES | {
+    Reason.WORKER_LOST,
+    Reason.HEAD_LOST,
+    Reason.STALLED,
+    Reason.STORAGE_ERROR,
+    Reason.TRAINING_ERROR,
+    Reason.SCRIPT_FAILED,
+}
 
 WITHOUT_RETRY = frozenset({Reason.STOPPED, Reason.PATH_FAILED})
 """Another attempt follows these, and spends no retry."""

@@ -148,6 +148,30 @@ class Attempt(ApiModel):
     """The cause of its end."""
 
 
+class Usage(ApiModel):
+    seconds: int = 0
+    """How long the job has held quota, over all its admissions."""
+    gpu_seconds: int = 0
+    """That time, multiplied by its GPUs."""
+    accelerator: str | None = None
+    """The type of GPU of its last admission."""
+    seconds_without_nodes: int = 0
+    """The part of that time in which its pods waited for nodes."""
+    start_seconds: int = 0
+    """What its current start has spent of limits.startSeconds."""
+    counted_time: datetime | None = None
+    """While the job holds quota, the moment up to which these figures count."""
+    workload_uid: str | None = None
+    """Kueue's Workload, of which a job can have several in turn."""
+    workload_seconds: int = 0
+    """The part of the time that was counted for that Workload."""
+
+    @property
+    def running_seconds(self) -> int:
+        """What limits.runningSeconds bounds."""
+        return self.seconds - self.seconds_without_nodes
+
+
 class Status(ApiModel):
     phase: Phase | None = None
     """Queued, Starting, Running, Suspended, Succeeded or Failed. The last two are final."""
@@ -185,6 +209,13 @@ class Status(ApiModel):
     """How often the job restarted after a fault."""
     steps_repeated: int = 0
     """Steps taken again because they were not saved."""
+    requeues: int = 0
+    """How often the job has given its quota back to wait out a stock-out or an outage, since it last
+    trained."""
+    requeue_time: datetime | None = None
+    """When that wait ends, and the job is queued again."""
+    usage: Usage | None = None
+    """The quota that the job has held."""
     attempts: Annotated[list[Attempt], Field(max_length=ATTEMPTS_SHOWN)] = []
     """The last 10 attempts, oldest first."""
     metrics: dict[str, float] | None = None

@@ -4,15 +4,26 @@ teams:
 
 jobs:
   serviceAccount: finetune
+  spotSelector: {cloud.google.com/gke-provisioning: spot}
 
 flavors:
-  cpu: {}
+  cpu:
+    nodeLabels: {cloud.google.com/gke-provisioning: standard}
   l4:
-    nodeLabels: {cloud.google.com/gke-accelerator: nvidia-l4, cloud.google.com/gke-nodepool: l4}
+    nodeLabels:
+      cloud.google.com/gke-accelerator: nvidia-l4
+      cloud.google.com/gke-nodepool: l4
+      cloud.google.com/gke-provisioning: standard
+    nodeTaints: &gpu [{key: nvidia.com/gpu, value: present, effect: NoSchedule}]
   l4-spot:
-    nodeLabels: {cloud.google.com/gke-accelerator: nvidia-l4, cloud.google.com/gke-nodepool: l4-spot}
+    nodeLabels:
+      cloud.google.com/gke-accelerator: nvidia-l4
+      cloud.google.com/gke-nodepool: l4-spot
+      cloud.google.com/gke-provisioning: spot
+    nodeTaints: *gpu
   l4-flex:
     nodeLabels: {cloud.google.com/gke-accelerator: nvidia-l4, cloud.google.com/gke-nodepool: l4-flex}
+    nodeTaints: *gpu
     tolerations: [{key: cloud.google.com/gke-queued, operator: Exists, effect: NoSchedule}]
 
 queues:

@@ -17,7 +17,7 @@ defaults:
 # Limits the operator, and its permissions, to these namespaces. By default it serves all.
 watchNamespaces: []
 
-# Each gets its namespace, a LocalQueue for each of `queues`, and the jobs' service account.
+# Each gets its namespace, a LocalQueue for each of `queues`, one for our small pods, and the jobs' service account.
 teams: []
 #  - namespace: team-a
 #    # Who may run jobs, and who may see them: the subjects of a RoleBinding.
@@ -26,8 +26,10 @@ teams: []
 #    serviceAccountAnnotations: {}
 
 # Kueue's objects. They and the teams' are kept by `helm uninstall`, since jobs depend on them.
-# ResourceFlavors by name, each a spec.
+# ResourceFlavors by name, each a spec. Give each its nodes' taints, or it admits pods that cannot run there.
 flavors: {}
+# Topologies by name, each a list of node labels from the widest to the narrowest. A flavor names its own.
+topologies: {}
 # ClusterQueues by name. A team's LocalQueue has the same name.
 queues: {}
 #  default:
@@ -48,6 +50,10 @@ jobs:
   acceleratorLabel: cloud.google.com/gke-accelerator
   # The node label, and the taint if there is one, of spot nodes. Its value is "true".
   spotLabel: cloud.google.com/gke-spot
+  # More node labels that spot jobs ask for. Kueue keeps a job off a flavor only by a label that both have.
+  spotSelector: {}
+  # Seconds that an admitted job waits for nodes before it gives its quota back and is queued again later.
+  nodeWaitSeconds: 900
   # For every job's pods. Those with GPUs also tolerate nvidia.com/gpu.
   tolerations: []
   # A ReadWriteMany claim, in each job's namespace, that keeps the Hub's models between jobs.
@@ -62,6 +68,8 @@ jobs:
   maxInspectors: 4
   # The same for the pods through which the command line reads logs and models.
   maxFilePods: 32
+  # The local disk that each of those two kinds of pod requests. By default they request none.
+  helperDisk: ""
 
 # One for each job: only its own pods reach its pods, and KubeRay its dashboard.
 networkPolicy:
@@ -72,6 +80,9 @@ networkPolicy:
 kuberay:
   # Where its operator runs. By default Helm looks for the Deployment kuberay-operator, or takes ray-system.
   namespace: ""
+
+# An admission policy that lets finetune-editor port-forward only to the pods that serve a job's files.
+limitPortForward: true
 
 # Who may read what `finetune queues` and `doctor` need outside a namespace: a ClusterQueue by its name, the
 # operator's Lease, and the Deployments of Kueue and KubeRay.

@@ -20,7 +20,7 @@ from finetune.tables import Table
 from finetune_api.base import Json
 from finetune_api.job import API_VERSION, KIND, UPLOADING_ANNOTATION
 from finetune_api.protocol import MODEL_FOLDER, RESULT_FILE
-from finetune_api.reasons import JobError
+from finetune_api.reasons import JobError, Reason
 from finetune_api.retry import backoff, retry
 from finetune_api.status import Phase
 
@@ -61,11 +61,23 @@ class Client:
         stored = self._apply(job, spec, uploading=bool(uploads))
         if UPLOADING_ANNOTATION not in stored.metadata.annotations:
             return stored
-        with closing(self._files(stored)) as files:
-            for name, path in uploads.items():
-                with path.open("rb") as file:
-                    files.upload(name, file, path.stat().st_size)
-        return self._patch(stored, {"metadata": {"annotations": {UPLOADING_ANNOTATION: None}}})
+        try:
+            with closing(self._files(stored)) as files:
+                for name, path in uploads.items():
+                    with path.open("rb") as file:
+                        files.upload(name, file, path.stat().st_size)
+            return self._patch(stored, {"metadata": {"annotations": {UPLOADING_ANNOTATION: None}}})
+        except ClusterUnreachable as error:
+            raise ClusterUnreachable(f"{error} {job.name} waits for its files, so submit it again.") from None
+
+    def verdict(self, job: Named, timeout: float = 5) -> FineTuneJob:
+        """The job once the operator and Kueue have looked at it, or as it is after `timeout` seconds."""
+        with suppress(WaitTimeout):
+            for latest in self.watch(job, timeout):
+                is_current = latest.status.observed_generation == latest.metadata.generation
+                if is_current and latest.status.reason not in (Reason.UPLOADING, Reason.SUBMITTED):
+                    break
+        return latest
 
     def get(self, job: Named) -> FineTuneJob:
         return _typed(self._request("GET", job))
@@ -198,6 +210,9 @@ class Client:
             raise NotAvailable(f"{error}. Check the namespace, or run `finetune doctor`.") from None
         except Conflict:
             path = paths.jobs(namespace, job.name)
+        if (earlier := _typed(self._api.request("GET", path))).status.reason == Reason.UPLOAD_ABANDONED:
+            self.delete(earlier)  # it never ran
+            return self._apply(job, spec, uploading)
 
         def replace() -> Json:  # the API server says which fields may change
             body = self._api.request("GET", path) | {"spec": spec}
@@ -226,7 +241,8 @@ class Client:
         if known.status.phase == Phase.FAILED:
             raise JobFailed(known)
         if known.status.phase != Phase.SUCCEEDED:
-            raise NotAvailable(f"{known.name} has not finished. Wait for it first.")
+            remedy = known.status.message if known.status.phase == Phase.SUSPENDED else "Wait for it first."
+            raise NotAvailable(f"{known.name} has not finished. {remedy}")
         return known
 
     def _files(self, job: FineTuneJob) -> Files:

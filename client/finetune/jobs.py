@@ -89,6 +89,9 @@ class FineTuneJob(api.FineTuneJob):
             f" {trials.failed} failed, of {trials.total}",
             "Best": best and f"trial {best.number}, {_listed(best.settings)}: {_listed(best.metrics)}",
             "Checkpoint": saved and f"step {saved.step}, {_roughly(now() - saved.time)} ago",
+            "Usage": (usage := status.usage)
+            and f"{timedelta(seconds=usage.seconds)} with quota"
+            + f", {usage.gpu_seconds / 3600:.2f} GPU-hours of {usage.accelerator}" * bool(usage.gpu_seconds),
             "Setbacks": any(counts)
             and "{} preemptions, {} suspensions, {} retries; {} steps repeated".format(*counts),
         }

@@ -11,4 +11,3 @@ spec:
     validation: dev.csv
     columns: {text: text, label: category}
   training: {epochs: 8, batchSize: 16, learningRate: 2e-4}
-  output: runs

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import os
+from contextlib import suppress
 
 from aiohttp import web
 from pythonjsonlogger.json import JsonFormatter
@@ -39,6 +40,8 @@ async def run() -> None:
             await informers.watch()
             for task in tasks:
                 task.cancel()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(controller.spend.save(), 3)
     finally:
         await lease.release()
         await runner.cleanup()

@@ -83,7 +83,7 @@ def test_a_folder_gives_both_splits_and_the_jobs_name(tmp_path):
         ("absent.csv", None),
         ("a.csv", b""),
         ("a.csv", b"t,l\n\xe9,a"),
-        ("a.csv.gz", b"no"),
+        ("a.csv.gz", b"\x1f\x8bno"),
         ("a.json", b"[1]"),
         ("a.pdf", b""),
     ],

@@ -139,3 +139,16 @@ def test_predict_tries_each_kind_of_model(workspace, task, given, field):
 
 def test_completion_knows_the_commands():
     assert "_FINETUNE_COMPLETE=bash_complete" in finetune("completion", "bash").stdout
+
+
+def test_a_missing_login_plugin_is_named(tmp_path):
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1beta1", "command": "absent-auth-plugin"}
+    config = {
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+        "clusters": [{"name": "c", "cluster": {"server": "https://127.0.0.1:1"}}],
+        "users": [{"name": "u", "user": {"exec": plugin}}],
+    }
+    (tmp_path / "config").write_text(json.dumps(config))
+    done = finetune("list", "--kubeconfig", tmp_path / "config")
+    assert (done.exit_code, "absent-auth-plugin, which is not on the PATH" in done.stderr) == (3, True)

@@ -1,5 +1,6 @@
 """The test cluster as a user sees it: through kubectl."""
 
+import base64
 import json
 import subprocess
 from dataclasses import dataclass
@@ -51,6 +52,11 @@ def _api():
     return Api.from_kubeconfig(None, None)
 
 
+def patch(kind, name, namespace=NAMESPACE, **changes):
+    options = ["--subresource=status"] if "status" in changes else []
+    kubectl("patch", kind, name, "--type=merge", *options, "-p", json.dumps(changes), namespace=namespace)
+
+
 def apply(*objects, namespace=NAMESPACE):
     kubectl("apply", "-f", "-", stdin=yaml.safe_dump_all(objects), namespace=namespace)
 
@@ -73,6 +79,12 @@ def path_to(replica, page):
     return f"/api/v1/namespaces/{OPERATOR_NAMESPACE}/pods/{replica['metadata']['name']}:8080/proxy/{page}"
 
 
+def metrics_token():
+    return base64.b64decode(
+        get("secret", "finetune-metrics", namespace=OPERATOR_NAMESPACE)["data"]["token"]
+    ).decode()
+
+
 def operator_log():
     selector = "--selector=app.kubernetes.io/name=finetune-operator"
     return kubectl("logs", selector, "--tail=-1", namespace=OPERATOR_NAMESPACE, check=False).stdout
@@ -89,6 +101,16 @@ def on_volume(location):
 
 def kueue_object(kind, name, **fields):
     return {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": kind, "metadata": {"name": name}, **fields}
+
+
+def activate_check(name):
+    """As its controller would."""
+    active = {"type": "Active", "status": "True", "reason": "Active", "message": ""}
+    patch(
+        "admissioncheck",
+        name,
+        status={"conditions": [active | {"lastTransitionTime": "2030-01-01T00:00:00Z"}]},
+    )
 
 
 def queue_objects(name, cpu, **spec):
@@ -187,7 +209,17 @@ class Job:
             kubectl("exec", pod, "--", "touch", RELEASE_FILE)
 
     def patch(self, **spec):
-        kubectl("patch", "ftj", self.name, "--type", "merge", "-p", json.dumps({"spec": spec}))
+        patch("ftj", self.name, self.namespace, spec=spec)
+
+    def end_pause(self):
+        patch("ftj", self.name, self.namespace, status={"requeueTime": "2000-01-01T00:00:00Z"})
+
+    @property
+    def workload(self):
+        (rayjob,) = self.children("rayjobs")
+        selector = f"kueue.x-k8s.io/job-uid={rayjob['metadata']['uid']}"
+        (found,) = get("workloads", "-l", selector, namespace=self.namespace)["items"]
+        return found
 
     def children(self, kind, *selectors):
         selector = ",".join([f"finetune.dev/job={self.name[:63]}", *selectors])
@@ -212,15 +244,15 @@ class Job:
         )["items"]
 
 
-def token_of(role):
-    """For an account that has only that role, in the tests' namespace."""
+def token_of(role, namespace=NAMESPACE):
+    """For an account that has only that role, in that namespace."""
     binding = core_object("RoleBinding", role) | {
         "apiVersion": "rbac.authorization.k8s.io/v1",
         "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
-        "subjects": [{"kind": "ServiceAccount", "name": role, "namespace": NAMESPACE}],
+        "subjects": [{"kind": "ServiceAccount", "name": role, "namespace": namespace}],
     }
-    apply(core_object("ServiceAccount", role), binding)
-    return kubectl("create", "token", role).strip()
+    apply(core_object("ServiceAccount", role), binding, namespace=namespace)
+    return kubectl("create", "token", role, namespace=namespace).strip()
 
 
 def write_kubeconfig(path, token, cluster=None):

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import requests
 
 from finetune_api.crd import custom_resource_definition
-from finetune_operator.kinds import JOBS
+from finetune_operator.kinds import JOBS, PODS, WATCHED
 from tests.cluster.cluster import NAMESPACE, OPERATOR_NAMESPACE, core_object, get, write_kubeconfig
 from tests.samples import manifest
 from tests.services.servers import free_ports, running
@@ -19,7 +19,7 @@ from tests.waiting import until
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 TOKEN = "test-admin"
-_BORROWED = ("rayjobs.ray.io", "workloads.kueue.x-k8s.io", "workloadpriorityclasses.kueue.x-k8s.io")
+_BORROWED = [f"{kind.plural}.{kind.group}" for kind in WATCHED if kind not in (JOBS, PODS)]
 _CERTIFICATES = (
     "-subj /CN=test -keyout tls.key -out tls.crt -addext subjectAltName=IP:127.0.0.1",
     # The name localhost is served under an authority without a key usage, as on MicroK8s.
@@ -141,5 +141,5 @@ def answers(session, url):
 def acts(operator):
     return (
         answers(requests, f"{operator.url}/readyz")
-        and "finetune_acting 1.0" in requests.get(f"{operator.url}/metrics").text
+        and requests.get(f"{operator.url}/readyz").text == "acting"
     )

@@ -11,8 +11,10 @@ from tests.cluster.cluster import (
     NAMESPACE,
     OPERATOR_NAMESPACE,
     apply,
+    get,
     kubectl,
     kueue_object,
+    patch,
     path_to,
     queue_objects,
     replicas,
@@ -39,7 +41,7 @@ def install_chart(values):
 
 def install_as_told(page, values, *changes):
     """By a guide's commands, with the tests' images."""
-    commands = block_with("helm install", page)
+    commands = block_with("helm install finetune", page)
     for kind, image in values["images"].items():
         commands = re.sub(rf"\$?REGISTRY/finetune-{kind}:\S+", image, commands)
     commands = commands.replace("--create-namespace", shlex.join(["--create-namespace", *changes]))
@@ -58,7 +60,7 @@ def await_operator():
     until(
         lambda: kubectl("get", "lease", "finetune-operator", namespace=OPERATOR_NAMESPACE, check=False).stdout
     )
-    until(lambda: "finetune_acting 1.0" in kubectl("get", "--raw", path_to(replicas()[0], "metrics")))
+    until(lambda: kubectl("get", "--raw", path_to(replicas()[0], "readyz"), check=False).stdout == "acting")
 
 
 @contextmanager
@@ -86,6 +88,8 @@ def install(operator_image, workloads_image, samples, storage_class=None):
         "jobs": {"reportSeconds": 1, "checkAfterSeconds": 10, "maxInspectors": 2},
     }
     install_chart(values)
+    for node in get("nodes")["items"]:  # as a device plugin would, though no pod gets a device
+        patch("node", node["metadata"]["name"], status={"capacity": {"nvidia.com/gpu": "2"}})
     apply(
         kueue_object("ResourceFlavor", "finetune-test"),
         kueue_object("WorkloadPriorityClass", "finetune-test-high", value=1000),
@@ -94,7 +98,8 @@ def install(operator_image, workloads_image, samples, storage_class=None):
     )
 
 
-def _make_storage(image, storage_class):
+def make_claim(namespace, storage_class=None):
+    """Without a class, all namespaces' claims are the same folder."""
     size = {"storage": "10Gi"}
     shared = {"accessModes": ["ReadWriteMany"], "storageClassName": storage_class or "finetune-test"}
     if not storage_class:
@@ -104,15 +109,19 @@ def _make_storage(image, storage_class):
             {
                 "apiVersion": "v1",
                 "kind": "PersistentVolume",
-                "metadata": {"name": "finetune-test"},
+                "metadata": {"name": namespace},
                 "spec": spec,
             }
         )
     spec = shared | {"resources": {"requests": size}}
     apply(
-        {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "storage"}, "spec": spec}
+        {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "storage"}, "spec": spec},
+        namespace=namespace,
     )
 
+
+def _make_storage(image, storage_class):
+    make_claim(NAMESPACE, storage_class)
     # As root, and so before the namespace is restricted: it has to open the volume to the jobs' user.
     container = {
         "name": "shell",

@@ -54,7 +54,7 @@ def object_store(workloads_image):
     kubectl("delete", "pod,service,secret", "s3", "--grace-period=1")
 
 
-def test_a_sweep_runs_a_trial_on_each_pod_and_all_save_when_it_is_preempted():
+def test_a_sweep_runs_a_trial_on_each_pod_and_outlasts_a_preemption_and_an_outdated_key():
     job = ON_S3 | {"sweep": {"grid": {"training.learningRate": [1e-7, 3e-3]}, "metric": "loss"}}
     job |= {"compute": {"workers": 2}, "training": {"maxSteps": 100}, "limits": {"retries": 0}}
     victim = submit(
@@ -64,7 +64,11 @@ def test_a_sweep_runs_a_trial_on_each_pod_and_all_save_when_it_is_preempted():
     )
     assert victim.until_training(steps=120)["trials"]["running"] == 2
     assert "persistentVolumeClaim" not in json.dumps(victim.children("rayjobs"))
+    kubectl("patch", "secret", "s3", "-p", json.dumps({"stringData": {"AWS_SECRET_ACCESS_KEY": "outdated"}}))
     preempt(victim)
+    assert victim.until_reason("StorageError", 240)["phase"] == "Queued"
+    kubectl("patch", "secret", "s3", "-p", json.dumps({"stringData": S3_KEYS}))
+    victim.end_pause()
     status = victim.until_phase("Succeeded")
 
     trials = json.loads(read(f"{status['runFolder']}/result.json"))["trials"]

@@ -1,61 +1,23 @@
-"""Installing, upgrading and removing the operator."""
+"""The chart's other values. tests/cluster/test_gke.py has those for GKE."""
 
-from tests.cluster.cluster import (
-    OPERATOR_NAMESPACE,
-    Job,
-    apply,
-    cluster_manifest,
-    get,
-    kubectl,
-    kueue_object,
-    queue_objects,
-    submit,
-)
-from tests.cluster.installation import chart_restored, helm, install_as_told
+import json
+
+import yaml
+
+from tests.cluster.cluster import apply, kubectl, queue_objects, submit
+from tests.cluster.installation import CHART, helm
 from tests.waiting import until
 
 
-def test_the_gke_values_leave_a_team_ready_and_the_operator_keeps_to_its_namespace():
-    team = "finetune-test-team"
-    changes = [f"--set=teams[0].namespace={team}", f"--set=watchNamespaces={{{team}}}"]
-    with chart_restored() as values:
-        helm("uninstall", "finetune", "--wait")
-        said = install_as_told("docs/gke.md", values, *changes, "--set=monitoring.gke=false")
-        assert f"finetune doctor --namespace {team}" in said
-        assert f"You may run jobs in {team}" in said
-        unserved = submit("unserved")
+def rendered(*options, kinds):
+    made = yaml.safe_load_all(helm("template", "finetune", CHART, *options))
+    return [item for item in made if item and item["kind"] in kinds]
 
-        compute = {"accelerator": "nvidia-l4", "spot": True, "gpusPerWorker": 2, "workers": 2, "disk": "20Gi"}
-        inputs = {"model": {"name": "a/b"}, "data": {"train": "gcsfuse://data/a.csv", "validation": None}}
-        spot = cluster_manifest("spot", compute=compute, queue={"name": "spot", "priority": "low"}, **inputs)
-        apply(spot, namespace=team)
-        job = Job("spot", team)
-        assert job.until_reason("Unschedulable")["runFolder"].startswith(f"gs://models/runs/{team}/")
-        pod = job.children("pods")[0]
-        kubectl("delete", "ftj", job.name, "--cascade=foreground", namespace=team)
 
-        assert pod["spec"]["serviceAccountName"] == "finetune"
-        assert pod["spec"]["nodeSelector"] == {
-            "cloud.google.com/gke-accelerator": "nvidia-l4",
-            "cloud.google.com/gke-nodepool": "l4-spot",
-            "cloud.google.com/gke-spot": "true",
-        }
-        assert pod["metadata"]["annotations"]["gke-gcsfuse/volumes"] == "true"
-        assert unserved.status == {}
-        account = f"--as=system:serviceaccount:{OPERATOR_NAMESPACE}:finetune-operator"
-        assert kubectl("auth", "can-i", "list", "pods", account, check=False).stdout.strip() == "no"
-        unserved.patch(suspend=True)
-    unserved.until_phase("Suspended")
-    assert len(get("localqueues", namespace=team)["items"]) == 3
-    kubectl("delete", "namespace", team, "--wait=false")
-    for kind in (
-        "clusterqueues",
-        "resourceflavors",
-        "workloadpriorityclasses",
-        "admissionchecks",
-        "provisioningrequestconfigs",
-    ):
-        kubectl("delete", kind, "--selector=app.kubernetes.io/name=finetune-operator", "--wait=false")
+def test_kueue_accepts_the_values_for_autopilot():
+    made = rendered("--values", CHART / "values-autopilot.yaml", kinds=("ResourceFlavor", "ClusterQueue"))
+    accepted = kubectl("apply", "--dry-run=server", "-f", "-", stdin=yaml.safe_dump_all(made))
+    assert len(accepted.splitlines()) == 5
 
 
 def test_kueue_places_all_of_a_jobs_pods_in_one_part_of_a_topology():
@@ -63,12 +25,12 @@ def test_kueue_places_all_of_a_jobs_pods_in_one_part_of_a_topology():
     flavor = {"nodeLabels": {"kubernetes.io/os": "linux"}, "topologyName": "finetune-test"}
     shared, local = queue_objects("near", cpu=1)
     shared["spec"]["resourceGroups"][0]["flavors"][0]["name"] = "finetune-test-near"
-    topology = kueue_object("Topology", "finetune-test", spec={"levels": [{"nodeLabel": level}]})
-    apply(topology, kueue_object("ResourceFlavor", "finetune-test-near", spec=flavor), shared, local)
+    values = {"topologies": {"finetune-test": [level]}, "flavors": {"finetune-test-near": flavor}}
+    apply(*rendered("--set-json", json.dumps(values), kinds=("Topology", "ResourceFlavor")), shared, local)
+    compute = {"workers": 2, "topology": {"level": level, "required": True}}
+    assert level in submit("far", compute=compute).until_reason("NoMatchingHardware")["message"]
 
-    job = submit(
-        "near", queue={"name": "near"}, compute={"workers": 2, "topology": {"level": level, "required": True}}
-    )
+    job = submit("near", queue={"name": "near"}, compute=compute)
 
     def hosts():
         return [

@@ -1,8 +1,10 @@
 """The command line and the SDK, for a user who has only the chart's role."""
 
 import base64
+import hashlib
 import json
 import os
+import random
 import re
 import shlex
 import subprocess
@@ -15,16 +17,22 @@ import yaml
 from nbclient import NotebookClient
 
 from finetune import Client, FineTuneJob, InvalidJob, JobNotFound, WaitTimeout
+from tests.client.test_commands import finetune
 from tests.cluster.cluster import (
     NAMESPACE,
     NEVER_STARTS,
     Job,
+    apply,
+    cluster_manifest,
     held_after,
+    in_shell,
     kubectl,
+    on_volume,
     submit,
     token_of,
     write_kubeconfig,
 )
+from tests.cluster.resetting_proxy import ResettingProxy
 from tests.manual import block_with
 from tests.samples import TOPICS, merged, write_manifest
 from tests.scripts import EXAMPLES
@@ -132,7 +140,7 @@ def test_the_sdk_logs_in_with_a_token_and_never_mistakes_a_namesake(tmp_path):
     spec = {"task": "sft", "model": {"name": "a/b"}, "data": {"train": "s3://a/b.jsonl"}, "suspend": True}
 
     first = client.submit(FineTuneJob.of("twice", **spec))
-    with pytest.raises(WaitTimeout, match=r"Clear spec\.suspend"):
+    with pytest.raises(WaitTimeout, match="finetune resume twice"):
         client.wait(first, timeout=2)
     with pytest.raises(InvalidJob, match=r"^spec\.training: cannot change once the job is created"):
         client.submit(FineTuneJob.of("twice", training={"epochs": 9}, **spec))
@@ -142,6 +150,25 @@ def test_the_sdk_logs_in_with_a_token_and_never_mistakes_a_namesake(tmp_path):
     with pytest.raises(JobNotFound, match="another job has its name"):
         client.delete(first)
     assert [job.name for job in client.list()] == ["twice"]
+
+
+def test_submit_survives_connections_that_are_reset_and_takes_up_an_abandoned_upload(workspace, tmp_path):
+    (workspace / "model/large").write_bytes(random.Random(0).randbytes(7 * 2**20))
+    abandoned = cluster_manifest("sample", limits={"startSeconds": 1})
+    abandoned["metadata"]["annotations"] = {"finetune.dev/uploading": "true"}
+    apply(abandoned)
+    assert Job("sample").until_phase("Failed")["reason"] == "UploadAbandoned"
+    manifest = write_manifest(workspace, queue={"name": "held"})
+
+    with ResettingProxy() as proxy:
+        kubeconfig = write_kubeconfig(tmp_path / "proxied", token_of("finetune-editor"), proxy.cluster)
+        done = finetune("submit", manifest, "--kubeconfig", kubeconfig)
+
+    assert done.exit_code == 0, done.output
+    assert min(proxy.resets.values()) > 0
+    uploads = f"{on_volume(Job('sample').until_reason('QueueInactive')['runFolder'])}/uploads"
+    expected = hashlib.sha256((workspace / "model/large").read_bytes()).hexdigest()
+    assert in_shell("sh", "-c", f"sha256sum {uploads}/*/large").split()[0] == expected
 
 
 def test_the_manuals_python(user, workspace):

@@ -31,7 +31,11 @@ def test_a_killed_worker_and_a_killed_head_are_each_retried(undisturbed):
     (killed,) = job.pods("worker")
     kill_everything_in(killed)
     until_saved(2)
-    kill_everything_in(*job.pods("head"))
+    (head,) = job.pods("head")
+    kill_everything_in(head)
+    assert f"{head} is gone" in job.until_phase("Starting", 30)["message"]
+    job.until_phase("Running")
+    assert job.children("rayjobs")[0]["status"]["rayClusterName"] not in head  # not before a new start
     until_saved(3)
     job.release()
     status = job.until_phase("Succeeded")

@@ -62,7 +62,7 @@ def test_the_time_to_live_spares_the_output_and_a_reused_name_starts_anew(undist
 def test_gpu_job_is_counted_by_kueue_and_asks_for_its_accelerator():
     job = submit("gpus", compute={"workers": 2, "accelerator": "no-such-gpu"})
 
-    assert "No node can take a pod" in job.until_reason("Unschedulable")["message"]
+    assert "Waiting for nodes with no-such-gpu GPUs" in job.until_reason("Unschedulable")["message"]
     until(lambda: len(job.pods()) == 2)
     for pod in job.children("pods"):
         assert pod["spec"]["nodeSelector"] == {"cloud.google.com/gke-accelerator": "no-such-gpu"}

@@ -2,13 +2,83 @@
 
 import json
 import subprocess
+import time
+from datetime import datetime
 
 import yaml
 
-from tests.cluster.cluster import replicas
-from tests.cluster.installation import CHART, helm
+from finetune_api.base import now
+from tests.cluster.cluster import (
+    NAMESPACE,
+    NEVER_STARTS,
+    OPERATOR_NAMESPACE,
+    apply,
+    get,
+    in_shell,
+    kubectl,
+    metrics_token,
+    queue_objects,
+    replicas,
+    submit,
+)
+from tests.cluster.installation import CHART, await_operator, helm
+from tests.waiting import until
 
 ALERTS = CHART / "monitoring/alerts.yaml"
+SCRAPE = """
+import sys, urllib.request
+request = urllib.request.Request(sys.argv[1], headers={"Authorization": f"Bearer {sys.argv[2]}"})
+try:
+    print(urllib.request.urlopen(request).read().decode())
+except urllib.error.HTTPError as error:
+    print(error.code)
+"""
+
+
+def scrape(token):
+    """From a team's pod."""
+    return in_shell("python", "-c", SCRAPE, f"http://{replicas()[0]['status']['podIP']}:8080/metrics", token)
+
+
+def test_a_teams_pod_cannot_read_the_metrics():
+    for token in ("", kubectl("create", "token", "default").strip()):
+        assert scrape(token) == "401\n"
+
+
+def test_gpu_time_is_that_of_the_admission_whatever_the_scrapes_and_restarts():
+    series = (
+        f'finetune_gpu_seconds_total{{accelerator="no-such-gpu",job_namespace="{NAMESPACE}",queue="billed"}} '
+    )
+
+    def billed():
+        return float(scrape(metrics_token()).partition(series)[2].split()[0])
+
+    def restart():
+        kubectl("delete", "pod", replicas()[0]["metadata"]["name"], namespace=OPERATOR_NAMESPACE)
+        until(lambda: series in scrape(metrics_token()))
+
+    apply(*queue_objects("billed", cpu=1))
+    job = submit("billed", queue={"name": "billed"}, compute=NEVER_STARTS["compute"] | {"workers": 2})
+    job.until_phase("Starting")
+    (admitted,) = (found for found in job.workload["status"]["conditions"] if found["type"] == "Admitted")
+
+    def held():
+        return 2 * (now() - datetime.fromisoformat(admitted["lastTransitionTime"])).total_seconds()
+
+    time.sleep(2)
+    assert 0 < held() <= billed() <= held()
+    restart()
+    assert held() <= billed() <= held()
+    job.patch(ttlSecondsAfterFinished=0)
+    job.until(lambda status: status["observedGeneration"] == 2 and status["usage"]["gpuSeconds"] > 0)
+    least = held()
+    kubectl("delete", "ftj", job.name)
+    until(lambda: not job.children("rayjobs"))
+    most, total = held(), billed()
+    restart()
+    await_operator()
+
+    assert least <= total == billed() <= most
 
 
 def test_each_alert_fires_when_it_should_and_not_before(tmp_path):
@@ -58,5 +128,8 @@ def test_the_chart_points_each_kind_of_monitoring_at_the_operator():
     ):
         assert made[kind]["spec"]["selector"]["matchLabels"].items() <= labels.items()
         assert made[kind]["spec"]["endpoints"][0]["port"] == pod["spec"]["containers"][0]["ports"][0]["name"]
+        credentials = made[kind]["spec"]["endpoints"][0]["authorization"]["credentials"]
+        named = credentials.get("secret", credentials)
+        assert get("secret", named["name"], namespace=OPERATOR_NAMESPACE)["data"][named["key"]]
     assert made["PrometheusRule"]["spec"] == made["Rules"]["spec"] == yaml.safe_load(ALERTS.read_text())
     assert json.loads(made["ConfigMap"]["data"]["finetune.json"])["panels"]

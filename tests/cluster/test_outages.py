@@ -102,6 +102,19 @@ def test_it_backs_off_from_429s_and_then_catches_up(plane):
         assert 0 < network.refused < 250
 
 
+def test_the_sdk_waits_as_a_429_asks(plane):
+    plane.submit("asked-for")
+    with BadNetwork(plane) as network, ThreadPoolExecutor() as pool:
+        network.overloaded = True
+        getting = pool.submit(Client(kubeconfig=network.kubeconfig).get, "asked-for")
+        until(lambda: network.refused, interval=0.01)
+        time.sleep(2.5)
+        network.overloaded = False
+
+        assert getting.result(30).name == "asked-for"
+        assert network.refused <= 4  # its own pauses alone would make six tries
+
+
 def test_a_silent_watch_is_opened_again_and_one_that_stays_so_fails_the_probe(plane):
     settings = {"silenceSeconds": 4, "resyncSeconds": 10}
     with BadNetwork(plane) as network, acting(plane, network.kubeconfig, **settings) as operator:

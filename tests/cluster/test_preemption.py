@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.cluster.cluster import NAMESPACE, TWO_PODS, held_after, kubectl, submit
+from tests.cluster.cluster import NAMESPACE, TWO_PODS, held_after, in_shell, kubectl, on_volume, submit
 from tests.test_private_interfaces import DRAIN_MESSAGE
 from tests.waiting import until
 
@@ -53,7 +53,7 @@ def test_evicted_while_it_starts_preempted_and_drained_it_repeats_no_step(undist
     assert job.weights() == undisturbed.weights
 
 
-def test_the_deadline_saves_and_another_job_goes_on_from_there():
+def test_the_deadline_saves_and_another_job_goes_on_from_there_and_saves_when_it_is_deleted():
     endless = {"training": {"maxSteps": 10_000_000, "validateEverySteps": 10_000_000}}
     first = submit("overdue", limits={"runningSeconds": 75}, checkpoint={"everySeconds": 0}, **endless)
     failed = first.until_phase("Failed")
@@ -62,5 +62,11 @@ def test_the_deadline_saves_and_another_job_goes_on_from_there():
     assert "spec.resumeFrom" in failed["message"]
     assert failed["preemptions"] == 0
 
-    second = submit("onward", resumeFrom="overdue", compute={"memory": "4Gi"}, **endless)
-    assert second.until_training()["attempts"][0]["firstStep"] == failed["checkpoint"]["step"]
+    second = submit("onward", resumeFrom="overdue", compute={"memory": "4Gi"}, **endless, **held_after(9))
+    status = second.until_training(steps=9)
+    assert status["attempts"][0]["firstStep"] == failed["checkpoint"]["step"]
+
+    kubectl("delete", "ftj", second.name)
+    second.until_no_pods()
+    saved = in_shell("sh", "-c", f"ls {on_volume(status['runFolder'])}/checkpoints/*/manifest.json")
+    assert f"step-{status['progress']['step'] + 1:08d}" in saved

@@ -1,13 +1,28 @@
 """A job that waits, or cannot start, says why."""
 
-import json
+from datetime import timedelta
 
+from finetune_api.base import now
 from tests.client.test_commands import finetune
-from tests.cluster.cluster import NEVER_STARTS, apply, get, kubectl, kueue_object, queue_objects, submit
+from tests.cluster.cluster import (
+    NEVER_STARTS,
+    activate_check,
+    apply,
+    core_object,
+    get,
+    kubectl,
+    kueue_object,
+    patch,
+    queue_objects,
+    submit,
+)
 from tests.waiting import until
 
 
 def test_each_way_of_waiting_has_its_own_reason():
+    shared, local = queue_objects("theirs", cpu=1)
+    shared["spec"]["namespaceSelector"] = {"matchLabels": {"team": "another"}}
+    apply(shared, local)
     submit("holder", **NEVER_STARTS).until_phase("Starting")
     jobs = {
         "WaitingForQuota": submit("busy", **NEVER_STARTS),
@@ -15,6 +30,7 @@ def test_each_way_of_waiting_has_its_own_reason():
         "QueueInactive": submit("held", queue={"name": "held"}),
         "PriorityNotFound": submit("unranked", queue={"priority": "absent"}, **NEVER_STARTS),
         "ExceedsQueueCapacity": submit("greedy", compute={"gpusPerWorker": 4}),
+        "QueueRefusesJob": submit("foreign", queue={"name": "theirs"}),
         "ClaimNotFound": submit("unstored", output="pvc://absent/runs"),
     }
     for reason, job in jobs.items():
@@ -40,7 +56,7 @@ def test_a_job_that_was_evicted_can_still_change_its_queue():
     job.until_phase("Starting")
 
     submit("pusher", queue={"priority": "finetune-test-high"}, **NEVER_STARTS).until_phase("Starting")
-    job.until_reason("Preempted")
+    assert "Preempted by pusher, as it has a higher priority" in job.until_reason("Preempted")["message"]
     job.patch(queue={"name": "held"})
     job.until_reason("QueueInactive")
 
@@ -48,11 +64,7 @@ def test_a_job_that_was_evicted_can_still_change_its_queue():
 def test_a_pending_admission_check_is_named():
     check = "finetune-test-capacity"
     apply(kueue_object("AdmissionCheck", check, spec={"controllerName": "finetune.dev/nobody"}))
-    active = {"type": "Active", "status": "True", "reason": "Active", "message": ""}
-    status = {"status": {"conditions": [active | {"lastTransitionTime": "2030-01-01T00:00:00Z"}]}}
-    kubectl(
-        "patch", "admissioncheck", check, "--subresource=status", "--type=merge", "-p", json.dumps(status)
-    )
+    activate_check(check)
     apply(*queue_objects("checked", cpu=1, admissionChecksStrategy={"admissionChecks": [{"name": check}]}))
 
     waiting = submit("provisioned", queue={"name": "checked"}).until_reason("WaitingForAdmissionCheck")
@@ -65,22 +77,28 @@ def test_a_workload_that_someone_else_deactivated_stays_so():
     (workload,) = get("workloads")["items"]
     name = workload["metadata"]["name"]
 
-    kubectl("patch", "workload", name, "--type=merge", "-p", json.dumps({"spec": {"active": False}}))
+    patch("workload", name, spec={"active": False})
     assert name in job.until_reason("Deactivated")["message"]
     job.until_no_pods()
     assert job.status["phase"] == "Suspended"
-    kubectl("patch", "workload", name, "--type=merge", "-p", json.dumps({"spec": {"active": True}}))
+    patch("workload", name, spec={"active": True})
     job.until_phase("Starting")
 
 
 def test_pods_that_cannot_start_fail_the_job_in_time_and_free_the_quota(pytestconfig):
+    filling = {
+        "name": "filling",
+        "image": pytestconfig.getoption("operator_image"),
+        "command": ["sh", "-c", "head -c 50M /dev/zero >/tmp/large; sleep 600"],
+        "resources": {"requests": {"ephemeral-storage": "0"}, "limits": {"ephemeral-storage": "1Mi"}},
+    }
     quick = {"limits": {"startSeconds": 20}, "compute": {"cpu": "200m"}}
     jobs = {
         "ImagePullFailed": submit("imageless", image="localhost:1/absent:1", **quick),
         "SecretNotFound": submit("secretless", secrets=["absent"], **quick),
         "RayNotStarting": submit("rayless", image=pytestconfig.getoption("operator_image"), **quick),
-        "Unschedulable": submit(
-            "homeless", limits=quick["limits"], compute={"cpu": "300m", "accelerator": "none"}
+        "OutOfDisk": submit(
+            "sprawling", compute=quick["compute"], podTemplate={"spec": {"initContainers": [filling]}}
         ),
     }
     for reason, job in jobs.items():
@@ -89,6 +107,43 @@ def test_pods_that_cannot_start_fail_the_job_in_time_and_free_the_quota(pytestco
     assert '"absent"' in jobs["SecretNotFound"].status["message"]
     assert "ray: command not found" in jobs["RayNotStarting"].status["message"]
     until(lambda: not get("workloads")["items"])
+
+
+def test_kueues_own_timeout_is_no_preemption_and_does_not_save_a_bad_image():
+    job = submit("imageless", image="localhost:1/absent:1", limits={"startSeconds": 20})
+    job.until_reason("ImagePullFailed")
+    name, conditions = job.workload["metadata"]["name"], job.workload["status"]["conditions"]
+    long_ago = {"lastTransitionTime": f"{now() - timedelta(minutes=31):%Y-%m-%dT%H:%M:%SZ}"}
+    patch("workload", name, status={"conditions": [found | long_ago for found in conditions]})
+
+    assert "localhost:1/absent:1" in job.until_reason("PodsNotReady")["message"]
+    until(lambda: "admission" not in job.workload["status"])
+    patch("workload", name, status={"requeueState": {"requeueAt": None}})  # ends Kueue's pause
+    status = job.until_phase("Failed", 60)
+    assert (status["reason"], status["preemptions"]) == ("ImagePullFailed", 0)
+
+
+def test_a_multikueue_queue_is_refused_plainly():
+    config = {"apiGroup": "kueue.x-k8s.io", "kind": "MultiKueueConfig", "name": "others"}
+    check = {"controllerName": "kueue.x-k8s.io/multikueue", "parameters": config}
+    strategy = {"admissionChecks": [{"name": "finetune-test-far"}]}
+    apply(
+        kueue_object("AdmissionCheck", "finetune-test-far", spec=check),
+        *queue_objects("far", cpu=1, admissionChecksStrategy=strategy),
+    )
+    status = submit("far", queue={"name": "far"}).until_phase("Failed", 60)
+    assert "MultiKueue, which is not supported yet" in status["message"]
+
+
+def test_a_hub_that_is_down_is_waited_for_without_quota_or_a_retry():
+    apply(core_object("Secret", "no-hub", stringData={"HF_HUB_OFFLINE": "1"}))
+    job = submit("offline", model={"name": "org/model"}, secrets=["no-hub"], limits={"retries": 0})
+    status = job.until_reason("HubUnreachable", 240)
+
+    assert (status["phase"], status["requeues"], status["retries"]) == ("Queued", 1, 0)
+    until(lambda: not get("workloads")["items"])
+    job.end_pause()
+    job.until_phase("Starting")
 
 
 def test_pods_that_the_namespace_forbids_are_explained():

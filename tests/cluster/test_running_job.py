@@ -3,7 +3,7 @@
 import json
 import math
 import shutil
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import pytest
 import requests
@@ -20,9 +20,9 @@ from tests.cluster.cluster import (
     delete_jobs,
     get,
     kubectl,
+    metrics_token,
     on_volume,
     operator_log,
-    path_to,
     queue_objects,
     replicas,
     submit,
@@ -78,27 +78,35 @@ def running():
 
 @pytest.fixture
 def query(tmp_path):
-    proxy, port = (f"127.0.0.1:{number}" for number in servers.free_ports(2))
-    targets = [
-        {"targets": [proxy], "labels": {"__metrics_path__": path_to(pod, "metrics"), "instance": str(number)}}
-        for number, pod in enumerate(replicas())
-    ]
-    config = {
-        "global": {"scrape_interval": "1s"},
-        "scrape_configs": [{"job_name": "operator", "static_configs": targets}],
+    *forwarded, port = servers.free_ports(3)
+    scrape = {
+        "job_name": "operator",
+        "authorization": {"credentials": metrics_token()},
+        "static_configs": [{"targets": [f"127.0.0.1:{number}" for number in forwarded]}],
     }
+    config = {"global": {"scrape_interval": "1s"}, "scrape_configs": [scrape]}
     (tmp_path / "prometheus.yml").write_text(yaml.safe_dump(config))
 
     def ask(expression):
         with suppress(requests.ConnectionError, requests.JSONDecodeError):
-            answer = requests.get(f"http://{port}/api/v1/query", {"query": expression}).json()
+            answer = requests.get(f"http://127.0.0.1:{port}/api/v1/query", {"query": expression}).json()
             return [float(series["value"][1]) for series in answer["data"]["result"]]
         return []
 
-    with (
-        servers.running(["kubectl", "proxy", f"--port={proxy.partition(':')[2]}"], tmp_path),
-        servers.running(["prometheus", f"--web.listen-address={port}"], tmp_path),
-    ):
+    with ExitStack() as started:
+        for pod, number in zip(replicas(), forwarded, strict=True):
+            forward = [
+                "kubectl",
+                "port-forward",
+                "-n",
+                OPERATOR_NAMESPACE,
+                pod["metadata"]["name"],
+                f"{number}:8080",
+            ]
+            started.enter_context(servers.running(forward, tmp_path))
+        started.enter_context(
+            servers.running(["prometheus", f"--web.listen-address=127.0.0.1:{port}"], tmp_path)
+        )
         until(lambda: ask("up") == [1, 1], 60)
         yield ask
 

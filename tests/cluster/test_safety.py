@@ -2,6 +2,10 @@
 
 import json
 
+import pytest
+
+from finetune import PermissionDenied
+from finetune.cluster.api import Api
 from tests.cluster.cluster import (
     CONFINED,
     NAMESPACE,
@@ -15,6 +19,7 @@ from tests.cluster.cluster import (
     kubectl,
     submit,
     token_of,
+    write_kubeconfig,
 )
 from tests.waiting import until
 
@@ -48,6 +53,16 @@ def test_the_operator_has_few_permissions_and_the_users_roles_aggregate():
     assert (may(viewer, "list", "ftj"), may(viewer, "create", "ftj")) == (True, False)
     assert (may(editor, "create", "ftj"), may(editor, "create", "ftj", "-n", "default")) == (True, False)
     assert not may(editor, "update", "ftj", "--subresource=status")
+
+
+def test_the_editor_role_forwards_to_no_other_pod_than_a_jobs_files(tmp_path):
+    def forward(role):
+        api = Api.from_kubeconfig(write_kubeconfig(tmp_path / role, token_of(role)), None)
+        api.port_forward(f"/api/v1/namespaces/{NAMESPACE}/pods/shell", 80).close()
+
+    forward("edit")
+    with pytest.raises(PermissionDenied):
+        forward("finetune-editor")
 
 
 def test_a_job_reaches_nothing_outside_its_namespace(neighbour):

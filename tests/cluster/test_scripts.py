@@ -5,7 +5,6 @@ import re
 from importlib.metadata import distribution
 
 from tests.cluster.cluster import apply, core_object, in_shell, kubectl, on_volume, submit
-from tests.cluster.test_preemption import preempt
 from tests.scripts import AWKWARD, BESIDE, EXAMPLES, PLAIN, custom, write_wheel
 
 
@@ -13,14 +12,17 @@ def test_a_plain_script_in_an_image_with_only_ray_gets_its_arguments_unchanged(p
     apply(core_object("ConfigMap", "plain", data={"train.py": PLAIN, "beside.py": BESIDE}))
     env = {"PRICE": "$(HOME) ${HOME} $$", "WORKERS": "2"}
     script = custom(script="train.py", source="configmap://plain", args=AWKWARD, env=env)
-    job = submit("plain", image=pytestconfig.getoption("ray_image"), compute={"workers": 2}, **script)
+    compute = {"workers": 2, "gpusPerWorker": 1}
+    job = submit("plain", image=pytestconfig.getoption("ray_image"), compute=compute, **script)
 
     status = job.until_phase("Succeeded")
 
     log = job.read("log.txt")
     assert f"arguments are {json.dumps(AWKWARD)}" in log
     assert f"worker has {json.dumps(['beside', env['PRICE']])}" in log
+    assert "libraries are in /usr/local/nvidia/lib64" in log
     assert (status["retries"], status.get("model")) == (0, None)
+    assert status["usage"]["gpuSeconds"] == 2 * status["usage"]["seconds"] > 0
     job.until_no_pods()
 
 
@@ -40,7 +42,7 @@ def test_a_failing_script_is_retried_with_its_first_code_and_then_explained(pyte
     job.until_no_pods()
 
 
-def test_the_lightning_example_shows_its_progress_and_continues_after_a_preemption(tmp_path):
+def test_the_lightning_example_shows_its_progress_and_continues_after_its_rayjob_is_deleted(tmp_path):
     for name in (
         "lightning",
         "lightning_utilities",
@@ -69,7 +71,7 @@ def test_the_lightning_example_shows_its_progress_and_continues_after_a_preempti
 
     job.until_training(steps=20)
     row = kubectl("get", "ftj", job.name, "--no-headers")
-    preempt(job)
+    kubectl("delete", "rayjob", job.status["rayJob"], "--wait=false")
     status = job.until_phase("Succeeded")
 
     assert re.match(r"lightning +Running +Training +one-job +\d+/500 +\d\.\d+", row)

@@ -95,6 +95,7 @@ def archive(files):
         (json.dumps(AS_OBJECTS), "rows.jsonl"),
         ("\n".join(map(json.dumps, AS_OBJECTS)), "rows.json"),
         (gzip.compress(CLEAN.encode()), "rows.csv.gz"),
+        (CLEAN.encode(), "unpacked-by-a-bucket.csv.gz"),
         (bz2.compress(CLEAN.encode()), "rows.csv.bz2"),
         (pa.compress(CLEAN.encode(), "zstd", asbytes=True), "rows.CSV.zst"),
         (archive({"rows/a.csv": CLEAN, "__MACOSX/rows/._a.csv": "\0"}), "rows.zip"),
@@ -106,7 +107,7 @@ def archive(files):
             "rows.xlsx",
         ),
     ],
-    ids=range(23),
+    ids=range(24),
 )
 def test_files_as_people_save_them(read, content, name):
     assert read(content, name) == ROWS

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from finetune_api.job import parse_job
-from finetune_api.reasons import JobError
+from finetune_api.reasons import JobError, Reason
 from finetune_runtime.data.readers import csv
 from finetune_runtime.driver import supervision
 from finetune_runtime.driver.attempt import RunContext
@@ -19,6 +19,7 @@ from finetune_runtime.run_folder.layout import RunFolder
 from finetune_runtime.storage import storage_path
 from finetune_runtime.utils.stop_signal import StopSignal
 from tests.driver.attempts import Attempt, attempt_at
+from tests.hooks import slow_export
 from tests.samples import manifest
 from tests.scripts import custom
 
@@ -118,6 +119,32 @@ def test_a_pod_whose_run_folder_hangs_from_the_start_fails_the_job_and_frees_its
 
     assert pod.run_in_pod(context, make_runner=None) == 0
     assert sent[0].outcome.reason == "OutputNotWritable"
+
+
+def test_a_pod_that_meets_an_outage_ends_its_rayjob_and_the_next_goes_on_without_a_retry(
+    tmp_path, monkeypatch
+):
+    run = RunContext("sample", RunFolder(storage_path(tmp_path / "run")), StopSignal(tmp_path), 9, retries=0)
+    spec, sent = parse_job(manifest(limits={"retries": 0})).spec, []
+    context = SimpleNamespace(run=run, spec=spec, require_own_folder=lambda: None)
+    reporter = SimpleNamespace(send=lambda report, _: sent.append(report), update=bool)
+    monkeypatch.setattr(pod, "ProgressReporter", lambda _: reporter)
+
+    def prepare(*_):
+        raise JobError(Reason.HUB_UNREACHABLE, "It is down.")
+
+    for _ in range(2):
+        assert pod.run_in_pod(context, lambda: SimpleNamespace(prepare=prepare, close=bool)) == 0
+    assert (sent[-1].outcome.reason, len(sent[-1].attempts), sent[-1].retries) == ("HubUnreachable", 2, 0)
+
+
+def test_one_long_call_of_a_worker_gets_the_time_that_it_asks_for(workspace):
+    def export_taking(bytes_a_second):
+        hook = slow_export(4, bytes_a_second)
+        limits = {"startSeconds": 2}
+        return attempt_at(workspace, str(bytes_a_second), hook=hook, limits=limits, training={"maxSteps": 1})
+
+    assert [export_taking(rate).reason for rate in (100, 10**12)] == ["Completed", "Stalled"]
 
 
 def test_listing_many_files_by_a_pattern_is_no_stall(workspace, monkeypatch):

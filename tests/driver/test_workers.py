@@ -3,9 +3,13 @@
 import os
 import signal
 import socket
+from contextlib import nullcontext
 
 import pytest
+import torch
 
+from finetune_api.reasons import JobError
+from finetune_runtime.workers.process_group import require_kernels
 from tests.driver.attempts import Attempt, attempt_at, result_in
 from tests.engine.runs import config_for, model_bytes, train
 from tests.hooks import CRASH, HANG, hold, sabotage
@@ -121,3 +125,16 @@ def test_an_eviction_does_not_wait_for_a_check_of_a_path_and_is_not_held_against
         assert attempt.stop().message == "Stopped with nothing to save."
     attempt_at(workspace, training=SHORT)
     assert result_in(workspace).execution.path == "unpadded"
+
+
+@pytest.mark.parametrize(("capability", "is_refused"), [((7, 0), True), ((7, 5), False), ((13, 0), False)])
+def test_a_gpu_too_old_for_torch_is_refused_by_name(monkeypatch, capability, is_refused):
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_100", "sm_75", "sm_90a", "compute_120"])
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "Tesla V100")
+    with (
+        pytest.raises(JobError, match=r"Tesla V100 has compute capability 7\.0.* needs 7\.5")
+        if is_refused
+        else nullcontext()
+    ):
+        require_kernels(torch.device("cuda"))

@@ -213,7 +213,7 @@ def test_graphs_are_tried_above_a_rung_that_is_right_but_slow(workspace, monkeyp
     monkeypatch.setattr(ladder, "TIMED_DEVICES", {"cpu"})
     for kind, launching in ((PlainPath, 0.2), (UnpaddedPath, 0.4)):
         wrap(monkeypatch, kind, "backward", lambda f, *rest, wait=launching: (time.sleep(wait), f(*rest)))
-    monkeypatch.setattr(rungs, "_SECONDS_OF_LAUNCHES", 60)
+    monkeypatch.setattr(rungs, "SECONDS_OF_LAUNCHES", 60)
 
     trained, _ = train(config_for(workspace, training={"maxSteps": 1}))
 

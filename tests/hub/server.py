@@ -15,6 +15,8 @@ TOKEN = "hf_planted"
 class Repo:
     private: bool = False
     gated: bool = False
+    writable: bool = True
+    sends_weights: bool = True
     commits: dict = field(default_factory=dict)
 
     def commit(self, files):
@@ -31,6 +33,7 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.repos = {}
         """By the name in their address: `owner/model` or `datasets/owner/name`."""
+        self.account = {"name": "team", "orgs": [], "auth": {"accessToken": {"role": "write"}}}
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -55,7 +58,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _account(self, body):
         if not body:
-            return self._send({"name": "team", "orgs": [], "auth": {"accessToken": {"role": "write"}}})
+            return self._send(self.server.account)
         asked = json.loads(body)
         name = f"{asked['organization']}/{asked['name']}"
         status = 409 if name in self.server.repos else 200
@@ -71,7 +74,11 @@ class _Handler(BaseHTTPRequestHandler):
             for path, data in files.items()
         ]
         tree += [{"type": "directory", "path": path, "oid": commit} for path in folders]
+        if action == "auth-check":
+            return self._send({}, 200 if repo.writable else 403)
         if action == "resolve" and file in files:
+            if self.command == "GET" and file.endswith(".safetensors") and not repo.sends_weights:
+                return self._send(files[file][:10], headers={"X-Repo-Commit": commit})
             return self._send(files[file], headers={"X-Repo-Commit": commit, "ETag": _tag(files[file])})
         if action == "tree" and (not file or file in folders):
             deep = "recursive=true" in self.path.lower()

@@ -139,3 +139,41 @@ def test_a_repository_made_public_meanwhile_gets_nothing(hub, attempt):
     with pytest.raises(JobError, match="team/late is public"):
         attempt(TOKEN, attempt=2, publish={"repo": "team/late"})
     assert repo.at("main")[1] == {}
+
+
+def test_a_token_that_may_not_write_there_is_refused_before_training(hub, attempt, workspace, monkeypatch):
+    hub.repos["team/locked"] = Repo(private=True, writable=False).commit({})
+    rights = {"team": "repo.content.read", "lab": "repo.write", "guests": "repo.write"}
+    scoped = [{"entity": {"name": name}, "permissions": [right]} for name, right in rights.items()]
+    account = {
+        "name": "team",
+        "orgs": [{"name": "lab", "roleInOrg": "write"}, {"name": "guests", "roleInOrg": "read"}],
+        "auth": {"accessToken": {"role": "fineGrained", "fineGrained": {"scoped": scoped}}},
+    }
+    monkeypatch.setattr(hub, "account", account)
+
+    for name, message in (
+        ("team/locked", "403"),
+        ("team/new", "only for lab\\."),
+        ("guests/new", "only for lab\\."),
+    ):
+        with pytest.raises(JobError, match=message) as refusal:
+            attempt(TOKEN, publish={"repo": name})
+        assert refusal.value.reason == "PublishRefused"
+    assert not (workspace / "run").exists()
+    attempt(TOKEN, stop_after=1, publish={"repo": "lab/new"})
+
+
+def test_weights_that_arrive_cut_short_are_an_outage_and_absent_ones_a_mistake(hub, attempt, workspace):
+    files = files_of(workspace / "model")
+    cut = hub.repos["org/cut"] = Repo(sends_weights=False).commit(files)
+    hub.repos["org/hollow"] = Repo().commit(
+        {n: data for n, data in files.items() if n != "model.safetensors"}
+    )
+
+    for name, reason in (("org/hollow", "BadModel"), ("org/cut", "HubUnreachable")):
+        with pytest.raises(JobError) as failure:
+            attempt(run=reason, model={"name": name})
+        assert failure.value.reason == reason
+    cut.sends_weights = True
+    attempt(run="HubUnreachable", attempt=2, model={"name": "org/cut"})

@@ -4,8 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 from finetune_api.job import parse_job
 from finetune_api.protocol import Outcome, ProgressReport
-from finetune_api.status import Attempt, Progress, SavedCheckpoint, Status
+from finetune_api.status import Attempt, Progress, SavedCheckpoint, Status, Usage
 from finetune_operator.decide.observed import Observed
+from finetune_operator.decide.observed import condition as condition_of
 from finetune_operator.settings import Settings
 from tests.samples import manifest
 
@@ -23,7 +24,14 @@ def job(name="sample", status=None, **changes):
 
 
 def observed(of=None, **facts):
-    return Observed(**({"job": of or job(), "now": NOW, "settings": SETTINGS} | facts))
+    own = condition_of((facts.get("workload") or {}).get("status"), "QuotaReserved")
+    verdict = own if own.get("status") == "False" else None
+    return Observed(**({"job": of or job(), "now": NOW, "settings": SETTINGS, "verdict": verdict} | facts))
+
+
+def counted(seconds_ago=0, **figures):
+    """The usage of a job that has held quota in the builders' Workload until then."""
+    return Usage(counted_time=ago(seconds_ago), workload_uid="first", **figures)
 
 
 def rayjob(state="Suspended", age=0, **status):
@@ -46,17 +54,27 @@ def condition(kind, status="True", reason="", message="", age=0):
     }
 
 
-def workload(*conditions, active=True, annotations=None, evictions=None, **status):
+def workload(*conditions, active=True, annotations=None, evictions=None, uid="first", age=0, **status):
     stats = {"evictions": [{"reason": reason, "count": count} for reason, count in (evictions or {}).items()]}
     return {
-        "metadata": {"name": "its-workload", "annotations": annotations},
+        "metadata": {
+            "name": "its-workload",
+            "uid": uid,
+            "annotations": annotations,
+            "creationTimestamp": ago(age).isoformat(),
+        },
         "spec": {"active": active, "queueName": "default"},
         "status": {"conditions": list(conditions), "schedulingStats": stats} | status,
     }
 
 
-def pending(message):
-    return workload(condition("QuotaReserved", "False", "Pending", message))
+def pending(message, reason="Pending"):
+    return workload(condition("QuotaReserved", "False", reason, message))
+
+
+def evicted(reason, message="", **options):
+    released = condition("QuotaReserved", "False", "Pending", message)
+    return workload(released, condition("Evicted", reason=reason, message=message), **options)
 
 
 def admitted(age=0, **options):
@@ -93,3 +111,12 @@ def report(attempt=1, step=5, reason="Training", ended=False, **fields):
     return ProgressReport(
         attempts=[record], progress=progress, checkpoint=SavedCheckpoint(step=step, time=NOW), **fields
     )
+
+
+def unschedulable(age=0):
+    scheduled = condition("PodScheduled", "False", "Unschedulable", "0/2 nodes are available", age)
+    return pod(phase="Pending", conditions=[scheduled])
+
+
+def acts(decision):
+    return [f"{type(action).__name__} {action.kind.plural}" for action in decision.actions]

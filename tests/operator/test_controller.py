@@ -4,9 +4,12 @@ from finetune_api.protocol import Outcome, ProgressReport
 from finetune_operator.controller.cache import Cache
 from finetune_operator.controller.metrics import MAX_QUEUES, Metrics
 from finetune_operator.controller.reconciler import Reconciler
+from finetune_operator.controller.spend import Spend
+from finetune_operator.controller.verdicts import Verdicts
 from finetune_operator.controller.workqueue import WorkQueue
 from finetune_operator.kinds import JOBS, RAYJOBS, WORKLOADS
 from finetune_operator.settings import Settings
+from tests.operator.builders import admitted, pending, workload
 
 
 def item(uid, version, namespace="team", labels=None):
@@ -78,7 +81,7 @@ def test_queues_past_the_limit_share_one_label():
     cache = Cache(lambda _: None)
     for number in range(MAX_QUEUES + 50):
         cache.put(JOBS, item(str(number), 1) | {"status": {"phase": "Queued", "queue": f"typo-{number}"}})
-    metrics = Metrics(cache)
+    metrics = Metrics(cache, Spend(None, "system"))
     metrics.set_acting(True)
 
     samples = next(metrics.collect()).samples
@@ -104,3 +107,23 @@ def test_progress_waits_for_its_turn_whatever_else_changes_and_an_outcome_does_n
         return seen
 
     assert asyncio.run(scenario()) == [1, 1, 3, 4, 4]
+
+
+def test_a_job_that_kueue_skipped_gets_the_verdict_on_its_like_until_that_is_outdated():
+    woken = []
+    verdicts = Verdicts(woken.append)
+
+    def verdict(job, seen, version, shape="large"):
+        seen["metadata"]["resourceVersion"] = version
+        return (verdicts.of(job, shape, seen) or {}).get("reason")
+
+    assert verdict("skipped", workload(), 1) is None
+    assert verdict("judged", pending("", "ExceedsMaxQuota"), 2) == "ExceedsMaxQuota"
+    assert (woken, verdict("skipped", workload(), 1)) == (["skipped"], "ExceedsMaxQuota")
+    assert verdict("unlike", workload(), 3, "small") is None
+
+    verdict("after-more-quota", admitted(), 4)
+    assert (verdict("skipped", workload(), 1), verdict("judged", pending("", "ExceedsMaxQuota"), 2)) == (
+        None,
+        None,
+    )

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from finetune_api.protocol import Outcome
+from finetune_api.protocol import Outcome, ProgressReport
 from finetune_api.status import Execution, Phase, Scaling, Status
 from finetune_operator.controller.events import events_for
 from finetune_operator.decide.decision import decide
@@ -10,9 +10,12 @@ from finetune_operator.settings import Settings
 from tests.operator.builders import (
     NOW,
     SUCCESS,
+    acts,
     admitted,
     ago,
     condition,
+    counted,
+    evicted,
     inspector,
     job,
     observed,
@@ -20,6 +23,7 @@ from tests.operator.builders import (
     pod,
     rayjob,
     report,
+    unschedulable,
     workload,
 )
 
@@ -37,6 +41,11 @@ OUT_OF_TIME = workload(
 )
 SUSPENDED = workload(active=False, annotations={"finetune.dev/suspended": "true"})
 MOVED, MOVE = job(queue={"name": "other"}), ["Patch rayjobs", "Patch workloads"]
+NO_GPUS = "insufficient quota for nvidia.com/gpu in flavor cpu, request (1) > maximum capacity (0)"
+OTHER_GPUS = "flavor l4 doesn't match node affinity"
+HAS_RUN = job(status=Status(attempts=report().attempts))
+LOW_ON_DISK = "The node was low on resource: ephemeral-storage. Container ray was using 76Gi, request is 0."
+OVER_ITS_DISK = "Pod ephemeral local storage usage exceeds the total limit of containers 1Gi."
 PROVISIONING = [{"name": "dws", "state": "Pending", "message": "no capacity yet"}]
 
 
@@ -57,8 +66,25 @@ def running(of=None, **facts):
     return observed(of, **(given | facts))
 
 
-def acts(decision):
-    return [f"{type(action).__name__} {action.kind.plural}" for action in decision.actions]
+def starting_for(seconds, reason="StartingPods", **changes):
+    usage = counted(start_seconds=seconds)
+    return job(status=Status(phase=Phase.STARTING, reason=reason, message="Why.", usage=usage), **changes)
+
+
+def ended_by(reason, of=None):
+    return running(of, report=ProgressReport(outcome=Outcome(reason=reason, message="Why.")))
+
+
+def uploading(seconds, *annotations):
+    names = dict.fromkeys(("finetune.dev/uploading", *annotations), "true")
+    waiting = waiting_for(seconds)
+    return observed(waiting.replace(metadata=waiting.metadata.replace(annotations=names)))
+
+
+def rejected_by(controller):
+    said = 'The workload is deactivated due to AdmissionCheck in Rejected state: "dws" (time is up)'
+    rejected = evicted("DeactivatedDueToAdmissionCheck", said, active=False)
+    return queued(workload=rejected, check_controllers={"dws": controller, "d": "example.com/budget"})
 
 
 CREATES = ["Create networkpolicies", "Create rayjobs"]
@@ -119,6 +145,146 @@ CASES = {
         "Queued NoMatchingHardware",
         [],
     ),
+    "other GPUs, beside a flavor without any": (
+        queued(workload=pending(f"{NO_GPUS}, {OTHER_GPUS}")),
+        "Queued NoMatchingHardware",
+        [],
+    ),
+    "no topology": (
+        queued(workload=pending('Flavor "l4" does not support TopologyAwareScheduling')),
+        "Queued NoMatchingHardware",
+        [],
+    ),
+    "a full topology": (
+        queued(workload=pending(f'topology "t" allows to fit only 1 out of 2 pod(s), {OTHER_GPUS}')),
+        "Queued WaitingForQuota",
+        [],
+    ),
+    "another team's queue": (
+        queued(workload=pending("workload namespace doesn't match ClusterQueue selector")),
+        "Queued QueueRefusesJob",
+        [],
+    ),
+    "Kueue states it": (
+        queued(workload=pending("Bypassed scheduling evaluation", "ExceedsMaxQuota")),
+        "Queued ExceedsQueueCapacity",
+        [],
+    ),
+    "what Kueue states wins": (
+        queued(workload=pending(OTHER_GPUS, "WaitingForQuota")),
+        "Queued WaitingForQuota",
+        [],
+    ),
+    "its message is finer": (
+        queued(workload=pending("LocalQueue a doesn't exist", "Misconfigured")),
+        "Queued QueueNotFound",
+        [],
+    ),
+    "no verdict yet": (queued(workload=workload()), "Queued Submitted", []),
+    "no verdict ever": (queued(workload=workload(age=9)), "Queued WaitingForQuota", []),
+    "MultiKueue": (
+        queued(check_controllers={"far": "kueue.x-k8s.io/multikueue"}),
+        "Failed UnsupportedQueue",
+        ["Delete rayjobs"],
+    ),
+    "the helpers' queue": (observed(job(queue={"name": "finetune-helpers"})), "Failed InvalidSpec", []),
+    "uploads": (uploading(1799), "Queued Uploading", []),
+    "uploads for long": (uploading(9999, "finetune.dev/open-files"), "Queued Uploading", ["Create pods"]),
+    "upload abandoned": (uploading(1800), "Failed UploadAbandoned", []),
+    "no node yet": (
+        starting(of=starting_for(1800, "Unschedulable"), pods=[unschedulable(899)]),
+        "Starting Unschedulable",
+        [],
+    ),
+    "stock-out": (starting(pods=[unschedulable(900)]), "Queued Unschedulable", ["Delete rayjobs"]),
+    "no node and no image": (starting(pods=[unschedulable(900), NO_IMAGE]), "Starting ImagePullFailed", []),
+    "Kueue gives up first": (
+        queued(starting_for(600, "ImagePullFailed"), workload=evicted("PodsReadyTimeout")),
+        "Queued PodsNotReady",
+        [],
+    ),
+    "Kueue gives up in the same minute": (
+        queued(starting_for(1795, "ImagePullFailed"), workload=evicted("PodsReadyTimeout")),
+        "Failed ImagePullFailed",
+        ["Delete rayjobs"],
+    ),
+    "Kueue gives up for good": (
+        queued(workload=evicted("DeactivatedDueToRequeuingLimitExceeded", active=False)),
+        "Queued PodsNotReady",
+        ["Delete rayjobs"],
+    ),
+    "the nodes' time is over": (
+        rejected_by("kueue.x-k8s.io/provisioning-request"),
+        "Queued NodesNotProvisioned",
+        ["Delete rayjobs"],
+    ),
+    "someone's check says no": (rejected_by("example.com/approval"), "Suspended Deactivated", []),
+    "the Hub is down": (ended_by("HubUnreachable"), "Queued HubUnreachable", ["Delete rayjobs"]),
+    "no token to be had": (
+        ended_by("CredentialsUnavailable"),
+        "Queued CredentialsUnavailable",
+        ["Delete rayjobs"],
+    ),
+    "a bucket that never worked": (
+        ended_by("OutputNotWritable"),
+        "Failed OutputNotWritable",
+        ["Delete rayjobs"],
+    ),
+    "a bucket that has worked": (
+        ended_by("OutputNotWritable", HAS_RUN),
+        "Queued StorageError",
+        ["Delete rayjobs"],
+    ),
+    "the Ray job was stopped": (ended_by("RayJobFailed", HAS_RUN), "Queued Restarting", ["Delete rayjobs"]),
+    "evicted for the node's disk": (
+        running(
+            pods=[
+                pod(conditions=[condition("DisruptionTarget", "True", "TerminationByKubelet", LOW_ON_DISK)])
+            ]
+        ),
+        "Failed OutOfDisk",
+        ["Delete rayjobs"],
+    ),
+    "evicted for its own disk": (
+        running(pods=[pod(phase="Failed", reason="Evicted", message=OVER_ITS_DISK)]),
+        "Failed OutOfDisk",
+        ["Delete rayjobs"],
+    ),
+    "turned away by a full node": (
+        starting(
+            pods=[
+                pod(
+                    phase="Failed",
+                    reason="Evicted",
+                    message="Pod was rejected: The node had condition: [DiskPressure].",
+                )
+            ]
+        ),
+        "Starting StartingPods",
+        [],
+    ),
+    "the head has died": (
+        running(pods=[pod(state={"terminated": {"exitCode": 137}})], report=report()),
+        "Starting Restarting",
+        [],
+    ),
+    "its node is silent": (
+        running(
+            pods=[pod(conditions=[condition("ContainersReady"), condition("Ready", "False")])],
+            report=report(),
+        ),
+        "Starting Restarting",
+        [],
+    ),
+    "the head is replaced": (
+        running(
+            rayjob=rayjob("Running", jobStatus="RUNNING", rayJobInfo={"startTime": ago(500).isoformat()}),
+            pods=[pod("new")],
+            report=report(),
+        ),
+        "Starting Restarting",
+        [],
+    ),
     "provisioning": (
         queued(workload=workload(condition("QuotaReserved"), admissionChecks=PROVISIONING)),
         "Queued WaitingForAdmissionCheck",
@@ -149,12 +315,16 @@ CASES = {
     ),
     "admitted": (starting(inspector=inspector("check", "Running")), "Starting StartingPods", ["Delete pods"]),
     "no image yet": (starting(pods=[NO_IMAGE]), "Starting ImagePullFailed", []),
-    "no image ever": (starting(1800, pods=[NO_IMAGE]), "Failed ImagePullFailed", ["Delete rayjobs"]),
+    "no image ever": (
+        starting(of=starting_for(1800), pods=[NO_IMAGE]),
+        "Failed ImagePullFailed",
+        ["Delete rayjobs"],
+    ),
     "Ray crashes": (starting(pods=[NO_RAY]), "Starting RayNotStarting", []),
     "its pod is replaced": (starting(of=CRASHED, pods=[pod()]), "Starting RayNotStarting", []),
     "Ray starts after all": (running(CRASHED), "Running Preparing", []),
     "long in the queue": (starting(rayjob=rayjob("Initializing", 9999)), "Starting StartingPods", []),
-    "never starts": (starting(1800), "Failed StartTimedOut", ["Delete rayjobs"]),
+    "never starts": (starting(of=starting_for(1800)), "Failed StartTimedOut", ["Delete rayjobs"]),
     "invalid": (observed(rayjob=rayjob("ValidationFailed")), "Failed RayJobFailed", ["Delete rayjobs"]),
     "reports are lost": (
         running(rayjob=rayjob("Running", 9999, jobStatus="RUNNING")),
@@ -200,7 +370,7 @@ CASES = {
         running(
             pods=[pod(state={"terminated": {"reason": "OOMKilled"}})], report=report(reason="Optimizing")
         ),
-        "Running Optimizing",
+        "Starting Restarting",
         [],
     ),
     "suspended at once": (observed(job(suspend=True)), "Suspended Suspended", []),
@@ -347,3 +517,32 @@ def test_a_path_and_a_slow_network_are_each_one_event():
         "Normal PathChosen: Training on the plain path. Too short.",
     ]
     assert status.execution.path == "plain"
+
+
+def test_a_preempted_job_names_the_other_also_once_that_is_gone():
+    preempted = evicted("Preempted", "Preempted to accommodate a workload (UID: a, JobUID: b)")
+    preempted["status"]["conditions"].append(condition("Preempted", reason="InClusterQueue"))
+    status = decide(queued(workload=preempted, preemptor="urgent")).status
+
+    assert status.message.startswith("Preempted by urgent, as it has a higher priority. Waiting in queue")
+    assert decide(again(queued(workload=preempted), status)).status == status
+    assert decide(queued(workload=preempted)).status.message.startswith("Preempted by another job, as")
+
+
+def test_the_gpu_that_is_missing_is_named():
+    wanting = job(compute={"accelerator": "nvidia-b300", "spot": True})
+    for facts in (
+        queued(wanting, workload=pending(OTHER_GPUS)),
+        starting(of=wanting, pods=[unschedulable()]),
+    ):
+        assert "spot nodes with nvidia-b300 GPUs" in decide(facts).status.message
+
+
+@pytest.mark.parametrize(
+    ("claim", "taints"), [(ONCE, ["nvidia.com/gpu"]), ({"spec": {"accessModes": ["ReadWriteMany"]}}, [])]
+)
+def test_the_files_pod_goes_to_a_gpu_node_only_for_a_claim_that_is_held_there(claim, taints):
+    asking = job(compute={"gpusPerWorker": 1})
+    asking = asking.replace(metadata=asking.metadata.replace(annotations={"finetune.dev/open-files": "true"}))
+    (created,) = decide(running(asking, claims={"models": claim})).actions
+    assert [toleration["key"] for toleration in created.body["spec"]["tolerations"]] == taints

@@ -1,5 +1,6 @@
 import json
 import re
+import subprocess
 
 import pytest
 from hypothesis import given
@@ -208,3 +209,13 @@ def test_a_scripts_head_and_workers_ask_for_the_same_so_kueue_can_provision_them
 
     (workers,) = rayjob["spec"]["rayClusterSpec"]["workerGroupSpecs"]
     assert asked(workers["template"]["spec"]) == asked(head_of(rayjob))
+
+
+@pytest.mark.parametrize(("own", "before"), [({}, ""), ({"LD_LIBRARY_PATH": "/opt/lib"}, "/opt/lib:")])
+def test_any_image_finds_the_driver_after_its_own_libraries(own, before):
+    (command,) = head_of(render(job(compute={"gpusPerWorker": 1})))["containers"][0]["command"]
+    script = f"{command.partition('&&')[2]} && /usr/bin/printenv LD_LIBRARY_PATH"
+    assert (
+        subprocess.check_output(["/bin/bash", "-c", script], env=own, text=True)
+        == f"{before}/usr/local/nvidia/lib64\n"
+    )

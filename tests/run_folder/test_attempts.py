@@ -9,6 +9,7 @@ from finetune_runtime.driver import recorder as recorder_module
 from finetune_runtime.driver.recorder import AttemptRecorder
 from finetune_runtime.driver.retry_policy import recorded_report
 from finetune_runtime.entrypoints.pod import wait_for_previous_attempt
+from finetune_runtime.run_folder.attempts import Attempts
 from finetune_runtime.run_folder.layout import RunFolder
 from finetune_runtime.storage import storage_path
 
@@ -45,7 +46,7 @@ def test_each_end_is_counted_as_what_it_was(folder):
         "Stopped",
         "Training",
     ]
-    assert (report.stops, report.retries, report.steps_repeated) == (2, 2, 6)
+    assert (report.stops, report.retries, report.steps_repeated) == (2, 1, 6)
 
 
 def test_preemption_spends_no_retry_and_the_history_is_bounded(folder):
@@ -98,3 +99,20 @@ def test_a_successor_waits_for_a_save_but_not_for_ever(folder, tmp_path):
     threading.Timer(0.3, evicted.end, (Reason.STOPPED, "Saved.", None)).start()
     wait_for_previous_attempt(folder, 3600)
     assert folder.attempts.records()[-1].attempt.message == "Saved."
+
+
+def test_a_bucket_that_hangs_does_not_hold_up_the_driver(folder, monkeypatch):
+    recorder, answers, write = (
+        AttemptRecorder(folder.attempts, lambda _: None),
+        threading.Event(),
+        Attempts.write,
+    )
+    monkeypatch.setattr(recorder_module, "_PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(Attempts, "write", lambda *given: answers.wait() and write(*given))
+
+    recorder.advance(Reason.TRAINING, Progress(step=5))
+    recorder.stopping()
+    answers.set()
+    recorder.end(Reason.STOPPED, "Saved.", None)
+
+    assert [(r.attempt.reason, r.attempt.last_step) for r in folder.attempts.records()] == [("Stopped", 5)]

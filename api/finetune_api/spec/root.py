@@ -33,12 +33,13 @@ class Checkpointing(Section):
 class Limits(Section):
     retries: Annotated[int, Field(ge=0, le=100)] = 5
     """How often to restart from the last checkpoint after a lost pod, a hang or another passing fault.
-    Preemption spends none of these."""
+    Preemption, and an outage of the Hub or of credentials, spend none of these."""
     running_seconds: Count | None = None
-    """The job saves and fails once it has held quota for this long, over all attempts."""
+    """The job saves and fails once it has held quota for this long, over all attempts. The wait for nodes
+    does not count."""
     start_seconds: Count = 1800
-    """The longest that pods may take to start once admitted, and that workers may show no progress
-    while they load or export the model."""
+    """The longest that pods may take to start once they have nodes, and that workers may show no
+    progress while they load or export the model."""
     stall_seconds: Count = 600
     """An attempt that makes no progress for this long is ended and retried. Preparing the data, and any
     other use of storage by the driver, gets at least 30 seconds."""

@@ -52,6 +52,10 @@ serviceAccount: {{ .Values.jobs.serviceAccount | quote }}
 acceleratorLabel: {{ .Values.jobs.acceleratorLabel | quote }}
 tolerations: {{ toJson .Values.jobs.tolerations }}
 spotLabel: {{ .Values.jobs.spotLabel | quote }}
+spotSelector: {{ .Values.jobs.spotSelector | default dict | toJson }}
+nodeWaitSeconds: {{ .Values.jobs.nodeWaitSeconds | default 900 | int }}
+helperDisk: {{ .Values.jobs.helperDisk | default nil | toJson }}
+metricsTokenFile: /var/run/finetune-metrics/token
 cacheClaim: {{ .Values.jobs.cacheClaim | default nil | toJson }}
 podTemplate: {{ toJson .Values.jobs.podTemplate }}
 networkPolicy: {{ .Values.networkPolicy.enabled }}

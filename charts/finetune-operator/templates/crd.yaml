@@ -1215,7 +1215,7 @@ spec:
                 properties:
                   retries:
                     description: How often to restart from the last checkpoint after a lost pod, a hang or another
-                      passing fault. Preemption spends none of these.
+                      passing fault. Preemption, and an outage of the Hub or of credentials, spend none of these.
                     maximum: 100
                     minimum: 0
                     type: integer
@@ -1225,9 +1225,10 @@ spec:
                     minimum: 1
                     type: integer
                     description: The job saves and fails once it has held quota for this long, over all attempts.
+                      The wait for nodes does not count.
                   startSeconds:
-                    description: The longest that pods may take to start once admitted, and that workers may show
-                      no progress while they load or export the model.
+                    description: The longest that pods may take to start once they have nodes, and that workers
+                      may show no progress while they load or export the model.
                     maximum: 100000000
                     minimum: 1
                     type: integer
@@ -1718,6 +1719,43 @@ spec:
               stepsRepeated:
                 description: Steps taken again because they were not saved.
                 type: integer
+              requeues:
+                description: How often the job has given its quota back to wait out a stock-out or an outage, since
+                  it last trained.
+                type: integer
+              requeueTime:
+                format: date-time
+                type: string
+                description: When that wait ends, and the job is queued again.
+              usage:
+                properties:
+                  seconds:
+                    description: How long the job has held quota, over all its admissions.
+                    type: integer
+                  gpuSeconds:
+                    description: That time, multiplied by its GPUs.
+                    type: integer
+                  accelerator:
+                    type: string
+                    description: The type of GPU of its last admission.
+                  secondsWithoutNodes:
+                    description: The part of that time in which its pods waited for nodes.
+                    type: integer
+                  startSeconds:
+                    description: What its current start has spent of limits.startSeconds.
+                    type: integer
+                  countedTime:
+                    format: date-time
+                    type: string
+                    description: While the job holds quota, the moment up to which these figures count.
+                  workloadUid:
+                    type: string
+                    description: Kueue's Workload, of which a job can have several in turn.
+                  workloadSeconds:
+                    description: The part of the time that was counted for that Workload.
+                    type: integer
+                type: object
+                description: The quota that the job has held.
               attempts:
                 description: The last 10 attempts, oldest first.
                 items:

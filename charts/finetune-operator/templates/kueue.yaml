@@ -8,6 +8,17 @@ metadata:
 spec: {{ toJson $spec }}
 {{- end }}
 
+{{- range $name, $levels := .Values.topologies }}
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: Topology
+metadata:
+  name: {{ quote $name }}
+  {{- include "finetune.kept" $ | nindent 2 }}
+spec:
+  levels: [{{ range $levels }}{nodeLabel: {{ quote . }}}, {{ end }}]
+{{- end }}
+
 {{- range $name, $value := .Values.priorities }}
 ---
 apiVersion: kueue.x-k8s.io/v1beta2
@@ -56,6 +67,36 @@ spec:
             - {name: nvidia.com/gpu, nominalQuota: {{ int .gpus | quote }}}
             - {name: ephemeral-storage, nominalQuota: {{ .disk | default "1Pi" | quote }}}
         {{- end }}
+{{- end }}
+
+{{- if and $namespaces .Values.queues }}
+{{- $checks := int .Values.jobs.maxInspectors }}
+{{- $servers := int .Values.jobs.maxFilePods }}
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: ResourceFlavor
+metadata:
+  name: finetune-helpers
+  {{- include "finetune.kept" . | nindent 2 }}
+---
+# For the pods that check a job or read its run folder, with room for as many as the operator starts.
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: ClusterQueue
+metadata:
+  name: finetune-helpers
+  {{- include "finetune.kept" . | nindent 2 }}
+spec:
+  namespaceSelector:
+    matchExpressions: [{key: kubernetes.io/metadata.name, operator: In, values: {{ toJson $namespaces }}}]
+  resourceGroups:
+    - coveredResources: [cpu, memory, ephemeral-storage]
+      flavors:
+        - name: finetune-helpers
+          # A cloud may raise their requests, or add a sidecar.
+          resources:
+            - {name: cpu, nominalQuota: {{ mul 500 (add $checks $servers) }}m}
+            - {name: memory, nominalQuota: {{ add (mul 2 $checks) $servers }}Gi}
+            - {name: ephemeral-storage, nominalQuota: 1Pi}
 {{- end }}
 
 {{- if $provisions }}

@@ -24,6 +24,9 @@ spec:
       nodeSelector: {{ toJson .Values.operator.nodeSelector }}
       tolerations: {{ toJson .Values.operator.tolerations }}
       securityContext: {{ include "finetune.podSecurity" . }}
+      volumes:
+        - name: metrics-token
+          secret: {secretName: finetune-metrics, items: [{key: token, path: token}]}
       containers:
         - name: operator
           image: {{ .Values.images.operator | quote }}
@@ -33,6 +36,8 @@ spec:
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
             - name: FINETUNE_SETTINGS
               value: {{ include "finetune.settings" . | fromYaml | toJson | replace "$" "$$" | quote }}
+          volumeMounts:
+            - {name: metrics-token, mountPath: /var/run/finetune-metrics, readOnly: true}
           ports:
             - {name: http, containerPort: 8080}
           startupProbe:

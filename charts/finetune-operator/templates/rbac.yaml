@@ -18,6 +18,7 @@ rules:
   - {apiGroups: [finetune.dev], resources: [finetunejobs/status], verbs: [update]}
   - {apiGroups: [ray.io], resources: [rayjobs], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch, patch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [localqueues], verbs: [list, watch]}
   - {apiGroups: [visibility.kueue.x-k8s.io], resources: [localqueues/pendingworkloads], verbs: [get]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, create]}
   # Created and deleted: only the pods that check a job's inputs or read its run folder.
@@ -44,7 +45,9 @@ metadata:
   name: finetune-operator
   labels: {{- include "finetune.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [kueue.x-k8s.io], resources: [workloadpriorityclasses], verbs: [list, watch]}
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloadpriorityclasses, resourceflavors, admissionchecks]
+    verbs: [list, watch]
   # To know which pod a progress report comes from.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   # So that kopf notices Kueue or KubeRay being installed later.
@@ -70,6 +73,9 @@ metadata:
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [finetune-operator], verbs: [get, update]}
+  # The totals of GPU time.
+  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [finetune-spend], verbs: [get, update]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

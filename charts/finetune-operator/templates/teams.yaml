@@ -22,7 +22,7 @@ metadata:
   labels: {{- include "finetune.labels" $ | nindent 4 }}
   annotations: {{ merge (dict "helm.sh/resource-policy" "keep") (.serviceAccountAnnotations | default dict) | toJson }}
 {{- end }}
-{{- range $name, $_ := $.Values.queues }}
+{{- range $name := keys $.Values.queues | sortAlpha | concat (empty $.Values.queues | ternary list (list "finetune-helpers")) }}
 ---
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: LocalQueue

@@ -20,10 +20,12 @@ from finetune.cli.options import (
     output_option,
 )
 from finetune.client import Client, Named
-from finetune.errors import InvalidJob, NotAvailable
+from finetune.errors import InvalidJob, JobFailed, NotAvailable
 from finetune.tables import as_text
 from finetune_api.locations import is_address
 from finetune_api.protocol import REPORT_FILE
+from finetune_api.reasons import NOT_ADMISSIBLE, Reason
+from finetune_api.status import Phase
 
 COMMANDS: list[click.Command] = []
 
@@ -45,9 +47,15 @@ def submit(file: Path, changes: tuple[str, ...], follow: bool, output: str | Non
     job = (cluster := client()).submit(job)
     click.echo(f"Submitted {job.name} to the namespace {job.metadata.namespace}.", err=bool(output))
     if follow:
-        _follow(cluster, job, None, output)
-    elif output:
+        return _follow(cluster, job, None, output)
+    job = cluster.verdict(job)
+    if output:
         echo_data(job.to_json(), output)
+    if job.status.phase == Phase.FAILED:
+        raise JobFailed(job)
+    if job.status.reason in NOT_ADMISSIBLE:
+        click.echo(f"Warning: it cannot start as things stand. {job.status.message}", err=True)
+    return None
 
 
 @command("list")
@@ -127,6 +135,8 @@ def suspend(name: str) -> None:
 def resume(name: str) -> None:
     """Queue a suspended job again."""
     job = client().resume(name)
+    if job.status.reason == Reason.DEACTIVATED:
+        raise NotAvailable(f"{name} was stopped by an administrator, not suspended. {job.status.message}")
     click.echo(f"{name} has ended already." if job.status.finished else f"Resumed {name}.")
 
 

@@ -3,9 +3,12 @@
 import json
 import os
 import re
+import shutil
 import ssl
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlencode
@@ -15,8 +18,10 @@ import urllib3
 from finetune.errors import ClusterUnreachable, FineTuneError, InvalidJob, PermissionDenied
 from finetune_api.base import Json
 from finetune_api.reasons import one_line
+from finetune_api.retry import backoff, retry
 
 WATCH_SECONDS = 30
+RETRY_SECONDS = 60
 _TIMEOUT = urllib3.Timeout(connect=10, read=WATCH_SECONDS + 15)
 _PAGE_SIZE = 2000
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -28,6 +33,10 @@ class Absent(FineTuneError):
 
 class Conflict(FineTuneError):
     pass
+
+
+class Busy(ClusterUnreachable):
+    """The cluster is there, and the same request may well succeed."""
 
 
 class Api:
@@ -45,6 +54,7 @@ class Api:
             self._client.rest_client.pool_manager.connection_pool_kw["ssl_context"] = context
         self.namespace = namespace
         self.server: str = configuration.host
+        self._has_answered, self._not_before = False, 0.0
 
     @classmethod
     def from_kubeconfig(cls, kubeconfig: str | Path | None, context: str | None) -> Self:
@@ -61,8 +71,12 @@ class Api:
                 return cls(configuration, _OWN_NAMESPACE.read_text().strip())
             if not found:
                 raise FileNotFoundError(f"there is no {files}")
-            loader = KubeConfigLoader(KubeConfigMerger(files).config, context, config_base_path=None)
+            merged = KubeConfigMerger(files).config
+            loader = KubeConfigLoader(merged, context, config_base_path=None)
+            _require_plugin(merged, loader.current_context["context"].get("user"))
             loader.load_and_set(configuration)
+        except PermissionDenied:
+            raise
         except Exception as error:
             remedy = "Set KUBECONFIG, or pass --kubeconfig or --context."
             raise ClusterUnreachable(one_line(f"No cluster to use: {error}. {remedy}")) from None
@@ -80,9 +94,22 @@ class Api:
         return cls(configuration, "default")
 
     def request(self, method: str, path: str, body: Json | None = None, **query: str | int) -> Json:
-        with self._response(method, path, body, query) as response:
-            answer: Json = json.loads(response.read())
-            return answer
+        """Any request may be made twice. So a create can meet its own object, and a delete that is repeated
+        counts as done once it finds nothing."""
+        tries = count()
+
+        def once() -> Json:
+            is_repeated = next(tries) > 0
+            try:
+                with self._response(method, path, body, query) as response:
+                    answer: Json = json.loads(response.read())
+                    return answer
+            except Absent:
+                if is_repeated and method == "DELETE":
+                    return {}
+                raise
+
+        return retry(once, backoff(0.1, 4, RETRY_SECONDS), lambda error: isinstance(error, Busy))
 
     def find(self, path: str, **query: str | int) -> Json | None:
         with suppress(Absent):
@@ -115,9 +142,11 @@ class Api:
         from finetune.cluster.tunnel import Tunnel
 
         url = ws_client.get_websocket_url(f"{self.server}{pod_path}/portforward?ports={port}")
+        self._wait_as_asked()
         try:
             return Tunnel(ws_client.create_websocket(self._client.configuration, url, self._login()))
         except (WebSocketException, OSError) as error:
+            self._note_retry_after(getattr(error, "resp_headers", None) or {})
             if getattr(error, "status_code", None) == 403:
                 raise _denied("a port-forward to the job's pod is forbidden") from None
             raise ConnectionError(one_line(str(error))) from None
@@ -129,6 +158,7 @@ class Api:
     @contextmanager
     def _response(self, method: str, path: str, body: Json | None, query: Json) -> Iterator[Any]:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        self._wait_as_asked()
         try:
             response = self._client.rest_client.pool_manager.request(
                 method,
@@ -138,15 +168,27 @@ class Api:
                 timeout=_TIMEOUT,
                 preload_content=False,
             )
+            self._has_answered = True
+            self._note_retry_after(response.headers)
             with response:
                 if response.status >= 400:
                     raise self._refusal(response.status, response.read().decode(errors="replace"))
                 yield response
         except urllib3.exceptions.HTTPError as error:
             cause = error.__cause__ or error
+            if self._has_answered or _is_broken(error):
+                problem = f"The connection to the cluster at {self.server} keeps breaking: {cause}."
+                raise Busy(one_line(problem)) from None
             raise ClusterUnreachable(
                 one_line(f"The cluster at {self.server} does not answer: {cause}. Check the context.")
             ) from None
+
+    def _note_retry_after(self, headers: Any) -> None:
+        if (asked := headers.get("retry-after", "")).isdecimal():
+            self._not_before = time.monotonic() + min(int(asked), RETRY_SECONDS)
+
+    def _wait_as_asked(self) -> None:
+        time.sleep(max(0, self._not_before - time.monotonic()))
 
     def _refusal(self, status: int, text: str) -> FineTuneError:
         with suppress(ValueError, KeyError):
@@ -157,10 +199,28 @@ class Api:
         if status == 403:
             return _denied(text)
         if status == 429 or status >= 500:
-            return ClusterUnreachable(f"The cluster at {self.server} answers {status}: {text}")
+            return Busy(f"The cluster at {self.server} answers {status}: {text}")
         if status == 422:
             text = re.sub(r'^\S+ "[^"]*" is invalid: \[?|Invalid value: "object": |\]$', "", text)
         return {404: Absent, 409: Conflict}.get(status, InvalidJob)(text)
+
+
+def _is_broken(error: Exception) -> bool:
+    """Whether a server took the connection. One that refuses it at first is more likely the wrong one."""
+    if isinstance(error, urllib3.exceptions.SSLError):
+        return isinstance(error.args[0], ssl.SSLEOFError)
+    return isinstance(error, urllib3.exceptions.ProtocolError | urllib3.exceptions.ReadTimeoutError)
+
+
+def _require_plugin(config: Any, user: str | None) -> None:
+    """The official client only logs that it is missing, and goes on without a login."""
+    found = config["users"].get_with_name(user, safe=True) if user and "users" in config else None
+    if found and "exec" in found["user"]:
+        command = found["user"]["exec"]["command"]
+        if os.sep not in command and not shutil.which(command):
+            raise PermissionDenied(
+                f"Your kubeconfig logs in with {command}, which is not on the PATH. Install it."
+            )
 
 
 def _denied(cause: str) -> PermissionDenied:

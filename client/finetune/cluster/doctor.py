@@ -11,10 +11,11 @@ from finetune.cluster.queues import queues_in
 from finetune.errors import FineTuneError, NotAvailable
 from finetune.tables import Row
 from finetune_api.base import ApiModel, Json, now
-from finetune_api.job import GROUP, OPERATOR_LEASE, PLURAL
+from finetune_api.job import GROUP, HELPER_QUEUE, OPERATOR_LEASE, PLURAL
 
 _OLDEST_KUBERNETES = (1, 30)
 _STALE_SECONDS = 120  # this machine's clock may differ from the operator's
+_AUTOPILOT_GROUP = "auto.gke.io"
 _NEEDED = [
     *((verb, GROUP, PLURAL, "") for verb in ("create", "list", "watch", "patch", "delete")),
     ("list", "", "pods", ""),
@@ -47,6 +48,8 @@ class Doctor:
             "Permissions": self._permissions,
             "Queues": self._queues,
         }
+        if self._api.find(f"/apis/{_AUTOPILOT_GROUP}"):
+            examinations["Autopilot"] = self._autopilot
         return [self._check(name, examine) for name, examine in examinations.items()]
 
     def _check(self, name: str, examine: Callable[[], str]) -> Check:
@@ -137,7 +140,18 @@ class Doctor:
             )
         default = self._setting("default-queue")
         advice = f"The default is {default}." if default in active else "Each job needs spec.queue.name."
+        helpers = paths.within(paths.KUEUE, self._namespace, "localqueues", HELPER_QUEUE)
+        if "default" in active and not self._api.find(helpers):
+            advice += f" Without a LocalQueue {HELPER_QUEUE}, uploads and logs wait while default is full."
         return f"{', '.join(active)}. {advice}"
+
+    def _autopilot(self) -> str:
+        """Standard clusters may serve its API too, so this is never a failure."""
+        helpers = "" if self._setting("helper-disk") else " The chart needs values-autopilot.yaml."
+        return (
+            "On Autopilot, a pod is evicted past 1Gi of disk unless the job sets spec.compute.disk."
+            f" GPUs need spec.compute.accelerator, and graceSeconds is cut to 600.{helpers}"
+        )
 
     @cached_property
     def _lease(self) -> Json | None:

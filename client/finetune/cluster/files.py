@@ -54,8 +54,12 @@ class Files:
         self._call("/get", store, name=name)
 
     def upload(self, name: str, file: BinaryIO, size: int) -> None:
-        for start in range(0, size or 1, _PART_BYTES):
-            self._call("/upload", _whole, file.read(_PART_BYTES), name=name, start=start, size=size)
+        def send() -> None:
+            file.seek(0)
+            for start in range(0, size or 1, _PART_BYTES):
+                self._call("/upload", _whole, file.read(_PART_BYTES), name=name, start=start, size=size)
+
+        retry(send, (0, 0), lambda error: isinstance(error, FileNotFoundError))  # a new pod has no part yet
 
     def log_from(self, start: int) -> bytes:
         try:

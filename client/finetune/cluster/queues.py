@@ -7,6 +7,7 @@ from finetune.cluster.api import Api
 from finetune.errors import PermissionDenied
 from finetune.tables import Row
 from finetune_api.base import ApiModel, Json
+from finetune_api.job import HELPER_QUEUE
 
 _GPU = "nvidia.com/gpu"
 
@@ -37,7 +38,8 @@ class Queue(ApiModel):
 
 
 def queues_in(api: Api, namespace: str) -> list[Queue]:
-    return [_queue(api, local) for local in api.items(paths.within(paths.KUEUE, namespace, "localqueues"))]
+    found = api.items(paths.within(paths.KUEUE, namespace, "localqueues"))
+    return [_queue(api, local) for local in found if local["metadata"]["name"] != HELPER_QUEUE]
 
 
 def _queue(api: Api, local: Json) -> Queue:

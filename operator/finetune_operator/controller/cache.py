@@ -21,20 +21,28 @@ _METADATA = (
     "deletionTimestamp",
     "ownerReferences",
 )
+_SPEC = ("suspend", "managedBy", "active", "queueName", "clusterQueue", "nodeLabels", "controllerName")
 
 
 class Cache:
-    def __init__(self, on_change: Callable[[str], None]) -> None:
+    def __init__(
+        self, on_change: Callable[[str], None], on_job_deleted: Callable[[Json], None] = lambda _: None
+    ) -> None:
         """`on_change` gets the UID of each job that a change concerns."""
-        self._on_change = on_change
+        self._on_change, self._on_job_deleted = on_change, on_job_deleted
         self._objects: dict[Kind, dict[str, Json]] = {kind: {} for kind in WATCHED}
         self._owned: dict[tuple[Kind, str | None], list[str]] = defaultdict(list)
+        self._named: dict[tuple[Kind, str | None, str], str] = {}
         self.installed: set[Kind] = set()
         self.inspectors: dict[str, Json] = {}
         self.last_taken: tuple[str, str] | None = None
 
     def get(self, kind: Kind, uid: str) -> Json | None:
         return self._objects[kind].get(uid)
+
+    def named(self, kind: Kind, name: str, namespace: str | None = None) -> Json | None:
+        """Only of the kinds that have no owner."""
+        return self.get(kind, self._named.get((kind, namespace, name), ""))
 
     def all(self, kind: Kind) -> Iterable[Json]:
         return self._objects[kind].values()
@@ -58,6 +66,8 @@ class Cache:
         self._objects[kind][uid] = item = _slim(kind, item)
         if kind.owner_label:
             self._owned[kind, _owner_uid(kind, item)].append(uid)
+        else:
+            self._named[_name_key(kind, item)] = uid
         if kind == PODS and INSPECTS_LABEL in item["metadata"]["labels"]:
             self.inspectors[uid] = item
         if kind == WORKLOADS and (rayjob := self.get(RAYJOBS, _owner_uid(kind, item) or "")):
@@ -69,6 +79,8 @@ class Cache:
         if item := self._objects[kind].pop(uid, None):
             self._unindex(kind, item)
             self._announce(kind, item)
+            if kind == JOBS:
+                self._on_job_deleted(item)
 
     def drop_missing(self, kind: Kind, listed: dict[str, int], version: int) -> None:
         """kopf reports no deletion that happened while its watch was down."""
@@ -92,6 +104,8 @@ class Cache:
             self._owned[key].remove(item["metadata"]["uid"])
             if not self._owned[key]:
                 del self._owned[key]
+        elif self._named.get(_name_key(kind, item)) == item["metadata"]["uid"]:
+            del self._named[_name_key(kind, item)]
 
     def _announce(self, kind: Kind, item: Json) -> None:
         uid = item["metadata"]["uid"] if kind == JOBS else _owner_uid(kind, item)
@@ -110,6 +124,10 @@ def _owner_uid(kind: Kind, item: Json | None) -> str | None:
     return uid
 
 
+def _name_key(kind: Kind, item: Json) -> tuple[Kind, str | None, str]:
+    return kind, item["metadata"].get("namespace"), item["metadata"]["name"]
+
+
 def _version(item: Json) -> int:
     return int(item["metadata"]["resourceVersion"])
 
@@ -124,7 +142,7 @@ def _slim(kind: Kind, item: Json) -> Json:
     }
     status = item.get("status") or {}
     if kind != JOBS:
-        spec = {key: spec[key] for key in ("suspend", "active", "queueName") if key in spec}
+        spec = {key: spec[key] for key in _SPEC if key in spec}
     slim: Json = _interned({"metadata": metadata, "spec": spec, "status": status})
     return slim
 

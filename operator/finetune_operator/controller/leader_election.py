@@ -115,6 +115,7 @@ class LeaderElector:
             "version": _VERSION,
             "namespaces": ",".join(settings.watch_namespaces),
             "default-queue": settings.default_queue,
+            "helper-disk": settings.helper_disk or "",
             "default-output": settings.default_output or "",
         }
         return {f"{GROUP}/{name}": value for name, value in facts.items()}

@@ -17,6 +17,8 @@ from finetune_operator.controller.kube import ApiError, Kube
 from finetune_operator.controller.metrics import Metrics
 from finetune_operator.controller.observer import Observer
 from finetune_operator.controller.queue_positions import QueuePositions
+from finetune_operator.controller.spend import Spend
+from finetune_operator.controller.verdicts import Verdicts
 from finetune_operator.controller.workqueue import WorkQueue
 from finetune_operator.decide.conditions import conditions_for
 from finetune_operator.decide.decision import decide
@@ -33,11 +35,12 @@ class Reconciler:
     def __init__(self, kube: Kube, settings: Settings) -> None:
         self._kube, self._settings = kube, settings
         self.queue = WorkQueue()
-        self.cache = Cache(self._changed)
-        self.metrics = Metrics(self.cache)
+        self.cache = Cache(self._changed, lambda job: self.metrics.count_deleted(job))
+        self.spend = Spend(kube, settings.namespace)
+        self.metrics: Metrics = Metrics(self.cache, self.spend)
         self.metrics.backlog.set_function(lambda: len(self.queue))
         self._positions = QueuePositions(self.cache, kube, self._changed)
-        self._observer = Observer(self.cache, kube, settings, self._positions)
+        self._observer = Observer(self.cache, kube, settings, self._positions, Verdicts(self._changed))
         self._acting = False
         self._awaiting_room: dict[str, None] = {}
         self._held_reports: dict[str, ProgressReport] = {}
@@ -46,6 +49,7 @@ class Reconciler:
     async def run(self) -> None:
         """Until it is cancelled. The cache must be filled."""
         await self._positions.refresh()  # or the first reconcile would erase each job's
+        await self.spend.load()
         self.queue, self._acting = WorkQueue(), True
         self.metrics.set_acting(True)
         for job in self.cache.all(JOBS):
@@ -57,7 +61,8 @@ class Reconciler:
             )
         try:
             async with asyncio.TaskGroup() as group:
-                for chore in (self._positions.poll, self._wake_throttled, *[self._work] * WORKERS):
+                chores = self._positions.poll, self.spend.keep_saving, self._wake_throttled
+                for chore in (*chores, *[self._work] * WORKERS):
                     group.create_task(chore())
         finally:
             self.queue, self._acting = WorkQueue(), False
@@ -132,10 +137,10 @@ class Reconciler:
         else:
             self._awaiting_room.pop(uid, None)
         await self._store(stored, job.status, decision.status)
+        if decision.status.finished or decision.status.requeue_time:  # the next RayJob makes its own report
+            self._forget(uid)
         for action in decision.actions:
             await self._act(uid, action)
-        if decision.status.finished:
-            self._forget(uid)
         return decision.recheck_seconds
 
     def _forget(self, uid: str) -> None:

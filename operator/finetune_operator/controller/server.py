@@ -1,5 +1,6 @@
 """The operator's one port: progress reports, metrics and health."""
 
+import hmac
 import time
 from contextlib import suppress
 
@@ -44,13 +45,23 @@ class Server:
         application.add_routes(
             [
                 web.post("/reports", self._receive),
-                web.get("/metrics", make_aiohttp_handler(self._controller.metrics.registry)),
+                web.get("/metrics", self._metrics),
                 web.get("/healthz", self._health),
                 web.get("/readyz", self._readiness),
             ]
         )
         application.on_cleanup.append(lambda _: self._session.close())
         return application
+
+    async def _metrics(self, request: web.Request) -> web.StreamResponse:
+        """They name every team and its spend, and any pod can reach this port."""
+        if file := self._settings.metrics_token_file:
+            expected = b"Bearer " + file.read_bytes().strip()  # the kubelet renews it
+            if not hmac.compare_digest(
+                request.headers.get("Authorization", "").encode(errors="replace"), expected
+            ):
+                raise web.HTTPUnauthorized(text="send the token of the Secret finetune-metrics")
+        return await make_aiohttp_handler(self._controller.metrics.registry)(request)
 
     async def _health(self, _: web.Request) -> web.Response:
         if self._controller.queue.longest_hold() > self._settings.wedged_seconds:
@@ -62,7 +73,7 @@ class Server:
     async def _readiness(self, _: web.Request) -> web.Response:
         if not self._informers.filled.is_set():
             raise web.HTTPServiceUnavailable(text="still listing jobs")
-        return web.Response(text="ok")
+        return web.Response(text="acting" if self._lease.held else "standing by")
 
     async def _receive(self, request: web.Request) -> web.Response:
         if not self._lease.held:

@@ -6,15 +6,17 @@ from finetune_api.protocol import ProgressReport
 from finetune_api.status import Attempt, Status
 from finetune_operator.decide.observed import Observed, condition, nested_get
 
+_BEFORE_THE_START = ("PodsReadyTimeout", "AdmissionCheck")
 _DRAINS = ("EvictionByEvictionAPI", "TerminationByKubelet", "PreemptionByScheduler")
 
 
 def update_counters(observed: Observed) -> Status:
     status, report = _count_drain(observed), observed.report or ProgressReport()
-    evictions = nested_get(observed.workload, "status", "schedulingStats", "evictions") or []
+    evictions = nested_get(observed.workload_status, "schedulingStats", "evictions") or []
     deactivations = sum(e["count"] for e in evictions if e["reason"].startswith("Deactivated"))
     # The driver misses an eviction that comes before it starts, and an absent operator misses a drain.
-    seen_here = sum(e["count"] for e in evictions) - deactivations + status.drains
+    preempted = (e for e in evictions if e["reason"] not in _BEFORE_THE_START)
+    seen_here = sum(e["count"] for e in preempted) - deactivations + status.drains
     seen_by_driver = report.stops - max(deactivations, status.suspensions)
     status = status.replace(
         preemptions=max(status.preemptions, seen_here, seen_by_driver),

@@ -1,8 +1,9 @@
 """A job without a RayJob: make one, or say what is in the way."""
 
+from finetune_api.job import FILES_ANNOTATION
 from finetune_api.locations import claim_of
 from finetune_api.reasons import Reason
-from finetune_api.status import Phase
+from finetune_api.status import Phase, Status
 from finetune_operator.decide.observed import Action, Create, Observed, PhaseResult, nested_get
 from finetune_operator.kinds import NETWORK_POLICIES, RAYJOBS
 from finetune_operator.render.names import run_folder
@@ -13,13 +14,20 @@ RECHECK_SECONDS = 5
 
 
 def decide_uploading(observed: Observed) -> PhaseResult:
-    _actions(observed)  # a job that cannot run fails before the upload
+    _actions(observed, 0)  # a job that cannot run fails before the upload
+    # An upload keeps the files pod busy, and the request for that pod goes once it is idle.
+    is_under_way = FILES_ANNOTATION in observed.job.metadata.annotations
+    left = observed.job.spec.limits.start_seconds - observed.seconds_in(Phase.QUEUED)
+    if left <= 0 and not is_under_way:
+        message = "`finetune submit` stopped before it had uploaded the local files. Run it again."
+        return PhaseResult(Phase.FAILED, Reason.UPLOAD_ABANDONED, message)
     message = "Waiting for `finetune submit` to upload local files. If it was interrupted, run it again."
-    return _decide_claims(observed) or PhaseResult(Phase.QUEUED, Reason.UPLOADING, message)
+    waiting = PhaseResult(Phase.QUEUED, Reason.UPLOADING, message, (), None if is_under_way else left)
+    return _decide_claims(observed) or waiting
 
 
-def decide_uncreated(observed: Observed) -> PhaseResult:
-    actions = _actions(observed)
+def decide_uncreated(observed: Observed, status: Status) -> PhaseResult:
+    actions = _actions(observed, status.usage.running_seconds if status.usage else 0)
     if not observed.kuberay_installed:
         return _waiting(
             Reason.KUBERAY_NOT_INSTALLED, "This cluster has no RayJobs. Install KubeRay 1.6 or later."
@@ -36,13 +44,13 @@ def decide_uncreated(observed: Observed) -> PhaseResult:
     return PhaseResult(Phase.QUEUED, Reason.SUBMITTED, "Waiting for Kueue to take the job.", actions)
 
 
-def _actions(observed: Observed) -> tuple[Action, ...]:
+def _actions(observed: Observed, seconds_run: int) -> tuple[Action, ...]:
     """The policy comes first, so that no pod is ever without it."""
     job, settings = observed.job, observed.settings
     policy = (
         (Create(NETWORK_POLICIES, render_network_policy(job, settings)),) if settings.network_policy else ()
     )
-    return (*policy, Create(RAYJOBS, render_rayjob(job, observed.job_config(), settings)))
+    return (*policy, Create(RAYJOBS, render_rayjob(job, observed.job_config(), settings, seconds_run)))
 
 
 def _decide_claims(observed: Observed) -> PhaseResult | None:

@@ -7,10 +7,11 @@ from finetune_api.protocol import LOG_FILE, MODEL_FOLDER
 from finetune_api.reasons import JobError, Reason, one_line
 from finetune_api.status import Phase, Status
 from finetune_operator.decide import queueing
-from finetune_operator.decide.admitted import decide_admitted, killed_for_memory
+from finetune_operator.decide.admitted import decide_admitted
 from finetune_operator.decide.conditions import conditions_for
 from finetune_operator.decide.counters import update_counters
 from finetune_operator.decide.creating import decide_uncreated, decide_uploading
+from finetune_operator.decide.evicted import decide_deadline
 from finetune_operator.decide.files import decide_files_pod
 from finetune_operator.decide.inspection import check_passed, decide_unreported, with_check
 from finetune_operator.decide.observed import (
@@ -19,9 +20,13 @@ from finetune_operator.decide.observed import (
     Observed,
     PhaseResult,
     delete,
+    is_leaving,
     last_line,
     nested_get,
 )
+from finetune_operator.decide.pods import decide_killed
+from finetune_operator.decide.requeue import decide_pausing, passing_reason, requeue
+from finetune_operator.decide.usage import count_usage, seconds_until_count, settle_usage
 from finetune_operator.kinds import JOBS, PODS, RAYJOBS
 from finetune_operator.render.names import QUEUE_LABEL, child_name, queue_labels, run_folder
 
@@ -40,7 +45,8 @@ class Decision:
 def decide(observed: Observed) -> Decision:
     decision = _decide_job(observed)
     actions, again = decide_files_pod(observed, decision.status)
-    soonest = min(filter(None, (decision.recheck_seconds, again)), default=decision.recheck_seconds)
+    times = decision.recheck_seconds, again, seconds_until_count(observed, decision.status)
+    soonest = min(filter(None, times), default=decision.recheck_seconds)
     return replace(decision, actions=decision.actions + actions, recheck_seconds=soonest)
 
 
@@ -49,13 +55,13 @@ def _decide_job(observed: Observed) -> Decision:
     if job.status.finished:
         status = job.status.replace(observed_generation=job.metadata.generation)
         return _cleanup(observed, status.replace(conditions=conditions_for(status, observed.now)))
-    status = update_counters(observed)
+    status = update_counters(observed).replace(usage=count_usage(observed))
     try:
         status = status.replace(run_folder=run_folder(job, observed.settings))
         result = with_check(observed, status, _decide_phase(observed, status))
     except JobError as error:
         result = PhaseResult(Phase.FAILED, error.reason, error.message)
-    status = _record(observed, status, result)
+    status = settle_usage(observed, _record(observed, status, result))
     return (
         _cleanup(observed, status)
         if status.finished
@@ -64,38 +70,38 @@ def _decide_job(observed: Observed) -> Decision:
 
 
 def _decide_phase(observed: Observed, status: Status) -> PhaseResult:
-    spec, rayjob = observed.job.spec, nested_get(observed.rayjob, "status") or {}
+    spec, rayjob = observed.job.spec, observed.rayjob_status
     state = rayjob.get("jobDeploymentStatus")
+    outcome = observed.report and observed.report.outcome
+    passing = outcome and passing_reason(outcome, status)
 
-    if outcome := observed.report and observed.report.outcome:
+    if outcome and not passing:
         return PhaseResult(
             Phase.SUCCEEDED if outcome.succeeded else Phase.FAILED, outcome.reason, outcome.message
         )
+    if result := decide_pausing(observed):
+        return result
+    if outcome and passing:
+        return requeue(observed, passing, outcome.message)
     if state == "Complete":
         return decide_unreported(observed)
-    if victim := killed_for_memory(observed, status):
-        message = (
-            f"{victim} ran out of its {spec.compute.memory_quantity} of memory. Raise spec.compute.memory."
-        )
-        return PhaseResult(Phase.FAILED, Reason.OUT_OF_MEMORY, message)
+    if result := decide_killed(observed, status) or queueing.decide_multikueue(observed):
+        return result
     # A driver that dies before it can record an attempt, as in a broken image, is seen only by KubeRay.
     unrecorded = rayjob.get("failed", 0) - (status.attempts[-1].number if status.attempts else 0)
     if state == "ValidationFailed" or (state in ("Retrying", "Failed") and unrecorded > spec.limits.retries):
         cause = last_line(rayjob.get("message", ""))
         return PhaseResult(Phase.FAILED, Reason.RAYJOB_FAILED, f"The RayJob cannot run: {cause}")
-    if queueing.is_past_deadline(observed):
-        if observed.pods:
-            return PhaseResult(Phase.RUNNING, Reason.STOPPING, "Out of time: saving the current step.")
-        message = f"The job ran for its {spec.limits.running_seconds} s (spec.limits.runningSeconds)."
-        return PhaseResult(Phase.FAILED, Reason.DEADLINE_EXCEEDED, message)
+    if result := decide_deadline(observed, status):
+        return result
 
     if UPLOADING_ANNOTATION in observed.job.metadata.annotations and observed.rayjob is None:
         return decide_uploading(observed)
     if spec.suspend:
         return queueing.decide_suspended(observed)
     if observed.rayjob is None:
-        return decide_uncreated(observed)
-    if state == "Failed" or nested_get(observed.rayjob, "metadata", "deletionTimestamp"):
+        return decide_uncreated(observed, status)
+    if state == "Failed" or is_leaving(observed.rayjob):
         # KubeRay has given up, on a dashboard it cannot reach for one. A new RayJob continues the run.
         return PhaseResult(
             Phase.QUEUED, Reason.SUBMITTED, "Replacing the RayJob.", delete(RAYJOBS, observed.rayjob)
@@ -104,7 +110,7 @@ def _decide_phase(observed: Observed, status: Status) -> PhaseResult:
         return queueing.decide_deactivated(observed)
     if queueing.holds_quota(observed):
         return decide_admitted(observed, status)
-    return queueing.decide_queued(observed)
+    return queueing.decide_queued(observed, status)
 
 
 def _record(observed: Observed, status: Status, result: PhaseResult) -> Status:
@@ -116,6 +122,7 @@ def _record(observed: Observed, status: Status, result: PhaseResult) -> Status:
         message += f" To go on from step {step}, name this job in a new one's spec.resumeFrom."
     labels = nested_get(observed.rayjob, "metadata", "labels") or queue_labels(job, observed.settings)
     stopped_by_user = result.reason == Reason.SUSPENDED and before in (Phase.STARTING, Phase.RUNNING)
+    begins_pause = result.requeue_time not in (None, status.requeue_time)
     status = status.replace(
         phase=result.phase,
         reason=str(result.reason),
@@ -123,8 +130,10 @@ def _record(observed: Observed, status: Status, result: PhaseResult) -> Status:
         phase_time=status.phase_time if result.phase == before else observed.now,
         observed_generation=job.metadata.generation,
         queue=labels.get(QUEUE_LABEL),
-        queue_position=observed.position if result.phase == Phase.QUEUED else None,
+        queue_position=observed.position if result.phase == Phase.QUEUED and observed.workload else None,
         suspensions=status.suspensions + stopped_by_user,
+        requeues=0 if result.reason == Reason.TRAINING else status.requeues + begins_pause,
+        requeue_time=result.requeue_time,
         ray_job=child_name(job) if observed.rayjob or result.reason == Reason.SUBMITTED else status.ray_job,
         resumed_folder=observed.resume_from,
         log=f"{status.run_folder}/{LOG_FILE}" if status.attempts else None,

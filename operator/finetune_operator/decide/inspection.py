@@ -5,8 +5,8 @@ from dataclasses import replace
 from finetune_api.job import INSPECTS_LABEL
 from finetune_api.reasons import Reason
 from finetune_api.status import Phase, Status
-from finetune_operator.decide.admitted import pod_obstacles
 from finetune_operator.decide.observed import Action, Create, Observed, PhaseResult, delete, nested_get
+from finetune_operator.decide.pods import pod_obstacles
 from finetune_operator.kinds import PODS
 from finetune_operator.render.inspector import Purpose, render_inspector
 
@@ -43,7 +43,8 @@ def with_check(observed: Observed, status: Status, result: PhaseResult) -> Phase
     if result.reason == Reason.READING_RESULT:
         return result
     checked = any(condition.type == "Checked" for condition in status.conditions)
-    if result.phase != Phase.QUEUED or observed.rayjob is None or checked or status.attempts:
+    is_in_queue = result.phase == Phase.QUEUED and observed.rayjob and not result.requeue_time
+    if not is_in_queue or checked or status.attempts:
         return replace(result, actions=result.actions + delete(PODS, observed.inspector))
     if observed.inspector:
         wait: float = max(1, _CHECK_PATIENCE_SECONDS - _age(observed))
@@ -66,7 +67,10 @@ def check_passed(observed: Observed) -> bool | None:
 def _launch(observed: Observed, purpose: Purpose) -> tuple[Action, ...]:
     if not observed.room_for_inspector:
         return ()
-    return (Create(PODS, render_inspector(observed.job, observed.job_config(), observed.settings, purpose)),)
+    pod = render_inspector(
+        observed.job, observed.job_config(), observed.settings, purpose, observed.has_helper_queue
+    )
+    return (Create(PODS, pod),)
 
 
 def _purpose(observed: Observed) -> str | None:

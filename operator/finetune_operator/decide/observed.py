@@ -26,8 +26,17 @@ class Observed:
     files_pod: Json | None = None
     report: ProgressReport | None = None
     position: int | None = None
+    verdict: Json | None = None
+    """The QuotaReserved condition of its Workload or, where Kueue skipped that, of an equal job's."""
+    preemptor: str | None = None
+    """The job that took its place, if that is of the same namespace."""
+    flavor_accelerator: str | None = None
+    """The type of GPU of the flavor that it is admitted on, or else that flavor's name."""
+    check_controllers: dict[str, str] = field(default_factory=dict)
+    """Who answers each of its Workload's admission checks."""
+    has_helper_queue: bool = False
     claims: dict[str, Json | None] = field(default_factory=dict)
-    """Looked up only while there is no RayJob. None for a claim that does not exist."""
+    """Looked up only before a RayJob or a files pod is made. None for a claim that does not exist."""
     resume_from: str | None = None
     """The run folder of the job that spec.resumeFrom names."""
     refusal: str | None = None
@@ -39,6 +48,14 @@ class Observed:
     """Of all RayJobs that have a Workload, when the youngest was created, and when its Workload was."""
     room_for_inspector: bool = True
     room_for_files_pod: bool = True
+
+    @property
+    def rayjob_status(self) -> Json:
+        return nested_get(self.rayjob, "status") or {}
+
+    @property
+    def workload_status(self) -> Json:
+        return nested_get(self.workload, "status") or {}
 
     def job_config(self) -> JobConfig:
         return job_config_for(self.job, self.settings, self.resume_from)
@@ -86,6 +103,8 @@ class PhaseResult:
     """Set when time alone, or something that is not watched, may change the result."""
     throttled: bool = False
     """Whether it would start an inspector, if there were not too many."""
+    requeue_time: datetime | None = None
+    """Set while the job stays out of the queue."""
 
 
 def nested_get(value: Any, *path: str) -> Any:
@@ -107,8 +126,10 @@ def is_true(status: Json | None, kind: str) -> bool:
     return condition(status, kind).get("status") == "True"
 
 
+def is_leaving(item: Json | None) -> bool:
+    return bool(nested_get(item, "metadata", "deletionTimestamp"))
+
+
 def delete(kind: Kind, target: Json | None) -> tuple[Action, ...]:
     """No action for what is gone or going."""
-    return (
-        (Delete(kind, target),) if target and not nested_get(target, "metadata", "deletionTimestamp") else ()
-    )
+    return (Delete(kind, target),) if target and not is_leaving(target) else ()

@@ -1,10 +1,10 @@
 """A job that holds no quota: why not, in the user's terms."""
 
-import re
 from dataclasses import replace
 
 from finetune_api.reasons import Reason
-from finetune_api.status import Phase
+from finetune_api.status import Phase, Status
+from finetune_operator.decide.evicted import decide_evicted, decide_without_nodes
 from finetune_operator.decide.observed import (
     Action,
     Observed,
@@ -14,6 +14,7 @@ from finetune_operator.decide.observed import (
     is_true,
     nested_get,
 )
+from finetune_operator.decide.verdict import explain, reason_for
 from finetune_operator.kinds import RAYJOBS, WORKLOADS
 from finetune_operator.render.names import QUEUE_LABEL, queue_labels
 
@@ -21,11 +22,28 @@ from finetune_operator.render.names import QUEUE_LABEL, queue_labels
 SUSPENDED_ANNOTATION = "finetune.dev/suspended"
 
 _KUEUE_PATIENCE_SECONDS = 60
+_VERDICT_SECONDS = 3  # in a StrictFIFO queue, only the first job gets one
+_MULTIKUEUE = "kueue.x-k8s.io/multikueue"
+_HANDING_OVER = "Waiting for Kueue to take the job."
 
 
 def holds_quota(observed: Observed) -> bool:
-    status = nested_get(observed.workload, "status")
-    return is_true(status, "Admitted") and not is_true(status, "Evicted")
+    return is_true(observed.workload_status, "Admitted") and not is_true(observed.workload_status, "Evicted")
+
+
+def decide_multikueue(observed: Observed) -> PhaseResult | None:
+    """Another cluster's pods could send no report, and would have no NetworkPolicy."""
+    if _MULTIKUEUE not in (
+        nested_get(observed.rayjob, "spec", "managedBy"),
+        *observed.check_controllers.values(),
+    ):
+        return None
+    queue = nested_get(observed.rayjob, "metadata", "labels", QUEUE_LABEL)
+    message = (
+        f"Queue {queue} sends its jobs to other clusters through MultiKueue, which is not supported yet."
+        " Submit the job to the cluster that has the GPUs, in a queue of its own."
+    )
+    return PhaseResult(Phase.FAILED, Reason.UNSUPPORTED_QUEUE, message)
 
 
 def is_deactivated(observed: Observed) -> bool:
@@ -36,9 +54,10 @@ def decide_suspended(observed: Observed) -> PhaseResult:
     actions = _follow_queue(observed) or ()
     if observed.workload and not is_deactivated(observed):
         actions += (_set_active(observed, False),)
-    return PhaseResult(
-        Phase.SUSPENDED, Reason.SUSPENDED, "Clear spec.suspend to queue the job again.", actions
-    )
+    state = "The job saves, and then its pods stop." if observed.pods else "The job is suspended."
+    metadata = observed.job.metadata
+    remedy = f"To queue it again, run `finetune resume {metadata.name} -n {metadata.namespace}`."
+    return PhaseResult(Phase.SUSPENDED, Reason.SUSPENDED, f"{state} {remedy}", actions)
 
 
 def decide_deactivated(observed: Observed) -> PhaseResult:
@@ -47,23 +66,17 @@ def decide_deactivated(observed: Observed) -> PhaseResult:
         # Not before it has moved, or the old queue might admit it.
         actions = () if moves is None else (*moves, _set_active(observed, True))
         return PhaseResult(Phase.QUEUED, Reason.SUBMITTED, "Queueing again.", actions)
-    evicted = condition(nested_get(observed.workload, "status"), "Evicted")
+    if result := decide_without_nodes(observed):
+        return result
+    evicted = condition(observed.workload_status, "Evicted")
     name = nested_get(observed.workload, "metadata", "name")
     cause = evicted.get("message") or "The workload is deactivated"
-    message = f"Kueue: {cause}. To queue the job again, set spec.active to true in Workload {name}."
+    message = f"Kueue: {cause}. An administrator can queue the job again, by spec.active in Workload {name}."
     return PhaseResult(Phase.SUSPENDED, Reason.DEACTIVATED, message, moves or ())
 
 
-def is_past_deadline(observed: Observed) -> bool:
-    status = nested_get(observed.workload, "status")
-    causes = (condition(status, kind) for kind in ("DeactivationTarget", "Evicted"))
-    return any(
-        c.get("status") == "True" and c["reason"].endswith("MaximumExecutionTimeExceeded") for c in causes
-    )
-
-
-def decide_queued(observed: Observed) -> PhaseResult:
-    return replace(_why_queued(observed), actions=_follow_queue(observed) or ())
+def decide_queued(observed: Observed, status: Status) -> PhaseResult:
+    return replace(_why_queued(observed, status), actions=_follow_queue(observed) or ())
 
 
 def _follow_queue(observed: Observed) -> tuple[Action, ...] | None:
@@ -82,7 +95,7 @@ def _follow_queue(observed: Observed) -> tuple[Action, ...] | None:
     return actions if is_free or not actions else None
 
 
-def _why_queued(observed: Observed) -> PhaseResult:
+def _why_queued(observed: Observed, status: Status) -> PhaseResult:
     if not observed.kueue_installed:
         message = "This cluster has no Kueue Workloads (v1beta2). Install Kueue 0.17 or later."
         return _queued(Reason.KUEUE_NOT_INSTALLED, message, recheck_seconds=5)
@@ -96,17 +109,13 @@ def _why_queued(observed: Observed) -> PhaseResult:
         if observed.last_taken and observed.last_taken[0] <= created:  # Kueue may be busy with older ones
             age = min(age, observed.seconds_since(observed.last_taken[1]))
         if age < _KUEUE_PATIENCE_SECONDS:
-            return _queued(
-                Reason.SUBMITTED, "Waiting for Kueue to take the job.", _KUEUE_PATIENCE_SECONDS - age
-            )
+            return _queued(Reason.SUBMITTED, _HANDING_OVER, _KUEUE_PATIENCE_SECONDS - age)
         message = "Kueue has not taken the job. Check that it runs, with its ray.io/rayjob integration on."
         return _queued(Reason.KUEUE_NOT_INSTALLED, message)
 
-    status = nested_get(observed.workload, "status")
-    if is_true(status, "QuotaReserved") and not is_true(status, "Evicted"):
-        pending = [
-            check for check in nested_get(status, "admissionChecks") or [] if check["state"] != "Ready"
-        ]
+    workload = observed.workload_status
+    if is_true(workload, "QuotaReserved") and not is_true(workload, "Evicted"):
+        pending = [check for check in workload.get("admissionChecks") or [] if check["state"] != "Ready"]
         if not pending:  # Kueue lists the checks, or admits the job, in a later write
             return _queued(Reason.WAITING_FOR_QUOTA, "Quota is reserved. Waiting for Kueue to admit the job.")
         checks = "; ".join(
@@ -116,38 +125,14 @@ def _why_queued(observed: Observed) -> PhaseResult:
             Reason.WAITING_FOR_ADMISSION_CHECK, f"Quota is reserved. Waiting for admission: {checks}"
         )
     queue = nested_get(observed.rayjob, "metadata", "labels", QUEUE_LABEL)
-    said = "" if is_true(status, "QuotaReserved") else condition(status, "QuotaReserved").get("message", "")
-    if misconfigured := _misconfiguration(queue, said):
-        return misconfigured
-    if is_true(status, "Evicted") and not condition(status, "Evicted")["reason"].startswith("Deactivated"):
-        cause = condition(status, "Evicted")["message"]
-        return _queued(
-            Reason.PREEMPTED, f"Waiting in queue {queue} to continue from the last save. Kueue: {cause}"
-        )
-    return _queued(
-        Reason.WAITING_FOR_QUOTA, f"Waiting for quota in queue {queue}." + (f" Kueue: {said}" if said else "")
-    )
-
-
-def _misconfiguration(queue: str, said: str) -> PhaseResult | None:
-    """Kueue gives one reason, Pending, for a wait that will end and for one that never will."""
-    if re.search(r"Queue \S+ (doesn't exist|not found|is terminating or missing)", said):
-        return _queued(Reason.QUEUE_NOT_FOUND, f"{said}. Change spec.queue.name, or have the queue created.")
-    if re.search(r"Queue \S+ is (inactive|stopped)", said):
-        return _queued(Reason.QUEUE_INACTIVE, f"{said}. Ask its administrator, or change spec.queue.name.")
-    busy = set(re.findall(r"insufficient unused quota for \S+ in flavor ([^\s,]+)", said))
-    too_small = set(re.findall(r"insufficient quota for \S+ in flavor ([^\s,]+)", said))
-    if busy - too_small:
-        return None
-    remedy = "Choose another queue, or apply the job with another spec.compute."
-    if too_small or "unavailable in ClusterQueue" in said:
-        message = f"The job asks for more than queue {queue} can ever give. {remedy} Kueue: {said}"
-        return _queued(Reason.EXCEEDS_QUEUE_CAPACITY, message)
-    if "untolerated taint" in said or "node affinity" in said:
-        return _queued(
-            Reason.NO_MATCHING_HARDWARE, f"Queue {queue} has no such hardware. {remedy} Kueue: {said}"
-        )
-    return None
+    verdict = observed.verdict or {}
+    if (reason := reason_for(verdict)) == Reason.WAITING_FOR_QUOTA:
+        if evicted := decide_evicted(observed, status, queue):
+            return evicted
+        age = observed.seconds_since(nested_get(observed.workload, "metadata", "creationTimestamp"))
+        if not (verdict or observed.position) and age < _VERDICT_SECONDS:
+            return _queued(Reason.SUBMITTED, _HANDING_OVER, _VERDICT_SECONDS - age)
+    return _queued(reason, explain(reason, queue, observed.job.spec.compute, verdict.get("message", "")))
 
 
 def _queued(reason: Reason, message: str, recheck_seconds: float | None = None) -> PhaseResult:

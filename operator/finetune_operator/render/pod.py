@@ -1,7 +1,7 @@
 """What a job's training pods and its inspector have in common: identity, storage and config."""
 
 from finetune_api.base import Json
-from finetune_api.job import FineTuneJob
+from finetune_api.job import HELPER_QUEUE, FineTuneJob
 from finetune_api.locations import is_address
 from finetune_api.protocol import JOB_CONFIG_VARIABLE, REPORT_TOKEN_FILE, JobConfig
 from finetune_api.reasons import JobError, Reason
@@ -19,6 +19,8 @@ def job_config_for(job: FineTuneJob, settings: Settings, resume_from: str | None
     """`resume_from` is the run folder of the job that spec.resumeFrom names, if it names one."""
     spec = job.spec
     spec.check_consistency()
+    if spec.queue.name == HELPER_QUEUE:
+        raise JobError(Reason.INVALID_SPEC, f"spec.queue.name: {HELPER_QUEUE} is not for jobs. Name another.")
     for field, location in spec.inputs.items():
         on_the_hub = field.startswith("model.") and not location.startswith((".", "~"))
         if not (is_address(location) or location.startswith("/") or on_the_hub):

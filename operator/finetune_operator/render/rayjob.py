@@ -22,6 +22,11 @@ _NODE_LIFETIMES = (600, 604_800)  # what GKE's queued provisioning takes
 # Node drains spend KubeRay's retries too, so its limit is only a bound. The run folder has the real one.
 _SPARE_RESTARTS = 50
 _HOLD_UNTIL_SAVED = f"touch {SIGNAL_FOLDER}/{STOP_FILE} && flock {SIGNAL_FOLDER}/{BUSY_FILE} true"
+# GKE mounts the driver without telling the linker. A variable of the pod would replace the image's own value.
+_FIND_DRIVER = (
+    "export PATH=$PATH:/usr/local/nvidia/bin"
+    " LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/usr/local/nvidia/lib64"
+)
 # Each is a process that loads Ray while the job starts, and that a built-in task has no use for.
 _NO_LOG_MONITOR = {"include-log-monitor": "0"}  # KubeRay would drop a `false`
 _NO_AUTOSCALER = {"no-monitor": "true"}
@@ -30,10 +35,12 @@ _SIDECAR_RESOURCES = {"requests": {"cpu": "0", "memory": "0"}, "limits": {"memor
 _SCRIPT_MOUNT = {"name": "script", "mountPath": SCRIPT_FOLDER}
 
 
-def render_rayjob(job: FineTuneJob, job_config: JobConfig, settings: Settings) -> Json:
+def render_rayjob(job: FineTuneJob, job_config: JobConfig, settings: Settings, seconds_run: int = 0) -> Json:
+    """`seconds_run` are those of the job's earlier RayJobs."""
     spec = job.spec
     metadata = child_metadata(job, child_name(job), queue_labels(job, settings))
-    if seconds := spec.limits.running_seconds:
+    if limit := spec.limits.running_seconds:
+        seconds = max(1, limit - seconds_run)
         metadata["labels"][_MAX_RUNNING_LABEL] = str(seconds)
         lifetime = sorted(
             [*_NODE_LIFETIMES, seconds + spec.limits.start_seconds + spec.checkpoint.grace_seconds]
@@ -52,7 +59,7 @@ def render_rayjob(job: FineTuneJob, job_config: JobConfig, settings: Settings) -
         "kind": "RayJob",
         "metadata": metadata,
         "spec": {
-            "entrypoint": f"python {LAUNCHER}" if spec.custom else ENTRYPOINT,
+            "entrypoint": f"python {LAUNCHER} detached" if spec.custom else ENTRYPOINT,
             "submissionMode": "HTTPMode",
             "suspend": True,  # only Kueue clears it, so no job runs outside the queue
             "shutdownAfterJobFinishes": True,
@@ -109,10 +116,14 @@ def _ray_container(job_config: JobConfig, settings: Settings) -> Json:
     health = {"httpGet": {"path": "/api/healthz", "port": 52365}, "timeoutSeconds": 5}
     own: Json = {
         # KubeRay appends `ray start`, in the same shell. Kubernetes turns each $$ into one $.
-        "command": [f"ln -sf /proc/$$$$/fd/1 {POD_LOG}"],
+        "command": [f"ln -sf /proc/$$$$/fd/1 {POD_LOG}" + (f" && {_FIND_DRIVER}" if compute.gpus else "")],
         "resources": {"requests": requests, "limits": limits},
-        # The hook does the waiting. Ray's own drain would hold the GPUs for 30 seconds more.
-        "env": [{"name": "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S", "value": "0"}],
+        "env": [
+            # The hook does the waiting. Ray's own drain would hold the GPUs for 30 seconds more.
+            {"name": "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S", "value": "0"},
+            # KubeRay stops the Ray job of a RayJob that is deleted, and Ray would kill it after 3 seconds.
+            {"name": "RAY_JOB_STOP_WAIT_TIME_S", "value": str(spec.checkpoint.grace_seconds)},
+        ],
         "volumeMounts": [_SIGNAL_MOUNT],
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "lifecycle": {"preStop": {"exec": {"command": ["sh", "-c", _HOLD_UNTIL_SAVED]}}},
@@ -176,7 +187,7 @@ def _sidecar_placeholder(spec: Spec, settings: Settings) -> Json:
 
 def _placement(compute: Compute, settings: Settings) -> Json:
     selector = {settings.accelerator_label: compute.accelerator} if compute.accelerator else {}
-    selector |= {settings.spot_label: "true"} if compute.spot else {}
+    selector |= {settings.spot_label: "true"} | settings.spot_selector if compute.spot else {}
     part: Json = {"spec": {"tolerations": node_tolerations(compute, settings)}}
     if selector:
         part["spec"]["nodeSelector"] = selector

@@ -50,7 +50,10 @@ class DataFile:
 
     def open(self) -> BinaryIO:
         """From its start, and decompressed."""
-        if compression := _COMPRESSIONS.get(PurePosixPath(self.name.lower()).suffix):
+        compression = _COMPRESSIONS.get(PurePosixPath(self.name.lower()).suffix)
+        with self.path.open("rb") as file:  # a bucket unpacks what it stores with Content-Encoding: gzip
+            is_unpacked = compression == "gzip" and file.read(2) != b"\x1f\x8b"
+        if compression and not is_unpacked:
             import pyarrow
 
             return cast(BinaryIO, pyarrow.input_stream(self.path, compression=compression))

@@ -12,10 +12,13 @@ from finetune_api.protocol import Outcome, ProgressReport
 from finetune_api.reasons import Reason, one_line
 from finetune_api.status import Attempt, Execution, Progress, SavedCheckpoint, Trials
 from finetune_runtime.run_folder.attempts import AttemptRecord, Attempts, progress_report_of
+from finetune_runtime.utils.threads import in_background
 
 log = logging.getLogger(__name__)
 
 WRITE_SECONDS = 5
+_PATIENCE_SECONDS = 2
+"""The caller passes on stop signals and detects stalls, so it waits no longer for a failing bucket."""
 
 
 class AttemptRecorder:
@@ -29,7 +32,7 @@ class AttemptRecorder:
         )
         self._lock = threading.RLock()
         attempts.write(self._record, revision=0)
-        self._writes = 1
+        self._writes, self._writing = 1, threading.Lock()
         self._outcome: Outcome | None = None
         watcher(self.report)
 
@@ -84,17 +87,24 @@ class AttemptRecorder:
 
     def end(self, reason: Reason, message: str, outcome: Outcome | None) -> None:
         with self._lock:
-            self._outcome = outcome
-            self._update(urgent=True, attempt=self.records_after(reason, message)[-1].attempt)
+            self._outcome, self._record = outcome, self.records_after(reason, message)[-1]
+            self._write()
+            self._watcher(self.report)
 
     def _update(self, urgent: bool, **changes: Any) -> None:
         with self._lock:
             self._record = self._record.replace(**changes)
-            if urgent or time.time() - self._record.heard_at >= WRITE_SECONDS:
+            if urgent or (
+                time.time() - self._record.heard_at >= WRITE_SECONDS and not self._writing.locked()
+            ):
                 self._record = self._record.replace(heard_at=time.time())
-                try:
-                    self._attempts.write(self._record, self._writes)
-                    self._writes += 1
-                except OSError as error:  # storage that fails for a while must not end training
-                    log.debug("The attempt's record was not written: %s", error)
+                in_background(self._write).join(_PATIENCE_SECONDS)
             self._watcher(self.report)
+
+    def _write(self) -> None:
+        with self._writing:
+            try:
+                self._attempts.write(self._record, self._writes)
+                self._writes += 1
+            except OSError as error:  # storage that fails for a while must not end training
+                log.debug("The attempt's record was not written: %s", error)

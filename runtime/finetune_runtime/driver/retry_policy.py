@@ -3,13 +3,13 @@
 import logging
 
 from finetune_api.protocol import Outcome, ProgressReport
-from finetune_api.reasons import RETRYABLE, WITHOUT_RETRY, JobError, Reason, one_line
+from finetune_api.reasons import OUTAGES, RETRYABLE, WITHOUT_RETRY, JobError, Reason, one_line
 from finetune_api.result import Result
 from finetune_api.status import CAUTIONS_SHOWN
 from finetune_runtime.engine.events import AttemptEnded
 from finetune_runtime.run_folder.attempts import progress_report_of
 from finetune_runtime.run_folder.layout import RunFolder
-from finetune_runtime.storage.errors import storage_error
+from finetune_runtime.storage.errors import is_full, storage_error
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def success_outcome(result: Result, folder: RunFolder) -> Outcome:
 
 
 def classify_error(error: Exception) -> AttemptEnded:
-    error = storage_error(error) if isinstance(error, OSError) else error
+    error = storage_error(error) if isinstance(error, OSError) or is_full(error) else error
     if isinstance(error, JobError):
         if error.reason == Reason.STALLED:
             log.debug("The driver hangs at:", exc_info=error)
@@ -42,7 +42,7 @@ def classify_error(error: Exception) -> AttemptEnded:
 
 def final_outcome(reason: str, message: str, retries: int, limit: int | None) -> Outcome | None:
     """What the end of an attempt means for the job. None if another attempt may follow."""
-    if reason in WITHOUT_RETRY:
+    if reason in WITHOUT_RETRY | OUTAGES:
         return None
     if reason not in RETRYABLE:
         return Outcome(reason=reason, message=one_line(message))

@@ -117,7 +117,7 @@ class WorkerMonitor:
             case ValidationFinished():
                 self._workers.channel.answer_should_continue(self._should_continue(event.validation))
             case Heartbeat():
-                self._heard_at = time.monotonic()
+                self._heard_at = time.monotonic() + event.silent_seconds
             case StopSignalled():
                 self._stop_signal.set()  # one pod's eviction ends the attempt, so all others save too
                 return

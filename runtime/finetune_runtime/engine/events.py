@@ -34,6 +34,8 @@ class Heartbeat(ApiModel):
     """A worker is moving files, between two progress updates."""
 
     kind: Literal["heartbeat"] = "heartbeat"
+    silent_seconds: float = 0
+    """Added to the limit, for one long call that can give no sign."""
 
 
 class ProgressUpdate(ApiModel):

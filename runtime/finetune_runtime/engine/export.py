@@ -21,8 +21,12 @@ from finetune_runtime.run_folder.findings import Findings
 from finetune_runtime.run_folder.layout import ADAPTER_FOLDER, RunFolder
 from finetune_runtime.run_folder.records import write_record
 from finetune_runtime.storage.copies import upload_folder
+from finetune_runtime.utils import heartbeat
 
 log = logging.getLogger(__name__)
+
+_SLOWEST_BYTES_A_SECOND = 10e6
+"""Merging, saving and publishing are each one call that gives no sign of life, and get time by this rate."""
 
 
 def export(
@@ -36,6 +40,8 @@ def export(
     model, adapted = build_export_model(config, task, executor.device, executor.dtype)
     load_checkpoint(checkpoints.path / best.checkpoint, checkpoint, {"model": trainable(model)}, verify=True)
     task.finish_model(model)
+    patience = sum(weight.nbytes for weight in model.parameters()) / _SLOWEST_BYTES_A_SECOND
+    heartbeat.beat("saving the model", patience)
 
     # save_pretrained renames its files, which a bucket cannot.
     with tempfile.TemporaryDirectory(dir=config.model.scratch) as scratch:
@@ -52,6 +58,7 @@ def export(
         (folder / "README.md").write_text(card, encoding="utf-8")
         upload_folder(Path(scratch), config.run_folder)
         if spec.publish:
+            heartbeat.beat("publishing the model", patience)
             upload(spec.publish, folder)
             log.info("Published to %s.", spec.publish.repo)
 

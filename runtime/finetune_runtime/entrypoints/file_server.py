@@ -2,6 +2,7 @@
 
 import hashlib
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -20,19 +21,32 @@ def serve_until_idle(folder: RunFolder) -> None:
 
 
 def routes_for(folder: RunFolder) -> dict[str, Route]:
+    stored, uploading = set[str](), threading.Lock()
+
     def list_files(request: Request) -> list[str]:
         root = folder.path / request.name
         return [file.uri.removeprefix(f"{root}/") for file in root.files()]
 
     def upload(request: Request) -> None:
-        """In parts, so that a dropped connection costs only one."""
+        """In parts, so that a dropped connection costs only one. Any part may come twice.
+
+        A part whose predecessors went to an earlier pod is not found, and the client begins again.
+        """
+        if request.name in stored:  # a name follows from its file's contents
+            return
         staged = Path(tempfile.gettempdir(), hashlib.sha256(request.name.encode()).hexdigest())
         with staged.open("r+b" if (start := int(request.query["start"])) else "wb") as file:
             file.seek(start)
             file.write(request.body.read_bytes())
         if staged.stat().st_size == int(request.query["size"]):
             (folder.path / UPLOADS_FOLDER / request.name).upload(staged)
+            stored.add(request.name)
             staged.unlink()
+
+    def upload_alone(request: Request) -> None:
+        """A part may be sent again while its first copy is still being stored."""
+        with uploading:
+            upload(request)
 
     def read_log(request: Request) -> bytes:
         with folder.log.as_local_file() as path, path.open("rb") as file:
@@ -42,7 +56,7 @@ def routes_for(folder: RunFolder) -> dict[str, Route]:
     return {
         "/list": list_files,
         "/get": lambda request: folder.path / request.name,
-        "/upload": upload,
+        "/upload": upload_alone,
         "/log": read_log,
         "/report": lambda _: build_report(folder),
     }

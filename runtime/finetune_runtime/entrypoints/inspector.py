@@ -7,7 +7,7 @@ run folder to the command line.
 import sys
 
 from finetune_api.protocol import Outcome, ProgressReport
-from finetune_api.reasons import BAD_INPUT, JobError, Reason
+from finetune_api.reasons import BAD_INPUT, JobError, Reason, one_line
 from finetune_runtime.driver.retry_policy import recorded_report
 from finetune_runtime.driver.script.source import fetch_code
 from finetune_runtime.entrypoints.file_server import serve_until_idle
@@ -43,7 +43,8 @@ def result(pod: PodContext) -> ProgressReport:
     # These two end a job without leaving a record.
     require_writable(folder.path)
     pod.require_own_folder()
-    message = "The Ray job ended, but the run folder holds no result. Continue with spec.resumeFrom."
+    cause = report.attempts[-1].message if report.attempts else "Check spec.image."
+    message = one_line(f"The Ray job ended without a result. {cause}")
     return report.replace(outcome=Outcome(reason=Reason.RAYJOB_FAILED, message=message))
 
 

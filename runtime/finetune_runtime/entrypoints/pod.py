@@ -7,8 +7,8 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 
-from finetune_api.protocol import POD_LOG, ProgressReport
-from finetune_api.reasons import RETRYABLE, JobError, Reason
+from finetune_api.protocol import POD_LOG, Outcome, ProgressReport
+from finetune_api.reasons import OUTAGES, RETRYABLE, JobError, Reason
 from finetune_api.retry import backoff, retry
 from finetune_runtime.driver.attempt import Runner, run_attempt
 from finetune_runtime.driver.retry_policy import final_outcome, recorded_report
@@ -28,8 +28,8 @@ _LAST_WORDS_SECONDS = 10
 
 
 def run_in_pod(pod: PodContext, make_runner: Callable[[], Runner]) -> int:
-    """Returns the RayJob's exit code: 1 to have KubeRay start another attempt, and 0 when the job is over,
-    whether it succeeded or not. That way a final failure frees its GPUs even while the operator is down."""
+    """Returns the RayJob's exit code: 1 to have KubeRay start another attempt, and 0 when the job is over
+    or must wait out an outage. That way a failure frees its GPUs even while the operator is down."""
     _log_to_pod()
     reporter = ProgressReporter(pod)
     try:
@@ -37,7 +37,8 @@ def run_in_pod(pod: PodContext, make_runner: Callable[[], Runner]) -> int:
     except JobError as error:
         # In a thread, as all that follows, since the log may be what hangs.
         in_background(log.error, "%s", error.message).join(_LAST_WORDS_SECONDS)
-        report = ProgressReport(outcome=final_outcome(error.reason, error.message, retries=0, limit=None))
+        outcome = final_outcome(error.reason, error.message, retries=0, limit=None)
+        report = ProgressReport(outcome=outcome or _outage(error.reason, error.message))
     tries = 3 if report.outcome and not pod.run.stop_signal.is_set() else 1
     in_background(reporter.send, report, tries).join(_LAST_WORDS_SECONDS)
     return 0 if report.outcome else 1
@@ -55,7 +56,13 @@ def _attempt(
         raise
     if report.outcome or run.stop_signal.is_set():
         return report
-    return run_attempt(run, make_runner(), reporter.update)
+    report = run_attempt(run, make_runner(), reporter.update)
+    last = report.attempts[-1]
+    return report.replace(outcome=report.outcome or _outage(last.reason, last.message))
+
+
+def _outage(reason: str, message: str) -> Outcome | None:
+    return Outcome(reason=reason, message=message) if reason in OUTAGES else None
 
 
 def _report_so_far(pod: PodContext) -> ProgressReport:
@@ -86,7 +93,7 @@ def _wait_for_storage(folder: RunFolder, retries: int) -> None:
             sleep,
         )
     except JobError as error:
-        raise _unreachable(folder, error) if error.reason in RETRYABLE else error from None
+        raise _unreachable(folder, error) if error.reason == Reason.STORAGE_ERROR else error from None
 
 
 def _unreachable(folder: RunFolder, cause: JobError) -> JobError:

@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import signal
 
 import ray
 
@@ -20,6 +21,8 @@ def main() -> None:
     capture_libraries(logging.StreamHandler())
     pod = PodContext.read()
     ray.init(address="auto", log_to_driver=False, logging_level=logging.ERROR)
+    # KubeRay has Ray send it when the RayJob is deleted, before any pod hears of that.
+    signal.signal(signal.SIGTERM, lambda *_: pod.run.stop_signal.set())
     with pod.run.stop_signal.delaying_termination():
         os._exit(run_in_pod(pod, lambda: _runner(pod)))  # threads may wait on workers that are gone
 

@@ -1,5 +1,6 @@
 """Opening a pretrained model, on the Hub or in a folder, and saying why it cannot be."""
 
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -14,7 +15,7 @@ from safetensors import SafetensorError
 
 from finetune_api.reasons import JobError, Reason
 from finetune_runtime.models.files import ModelFiles
-from finetune_runtime.storage.errors import storage_error
+from finetune_runtime.storage.errors import is_full, storage_error
 
 _REFUSALS = (400, 401, 403, 404)
 
@@ -94,6 +95,10 @@ class ModelLoader:
             yield
         except (OSError, ValueError, ImportError, SafetensorError, httpx2.HTTPError) as error:
             raise self._explain(error) from error
+        except RuntimeError as error:
+            if not _is_failed_download(error):
+                raise
+            raise self._explain(error) from error
 
     def _explain(self, error: Exception) -> JobError:
         causes: list[BaseException] = [error]
@@ -106,12 +111,17 @@ class ModelLoader:
                 f"is neither a folder nor a model that the Hugging Face Hub offers{at}."
                 " Check the spelling; a private or gated model needs HF_TOKEN, of an account that may use it."
             )
+        if full := next(filter(is_full, causes), None):
+            return storage_error(full)
         if any(isinstance(cause, httpx2.HTTPError | LocalEntryNotFoundError) for cause in causes):
             return JobError(
                 Reason.HUB_UNREACHABLE,
                 f"{self.files.field}: {self.files.name} is not a folder, and the Hugging Face Hub cannot be"
                 " reached. Check the name and the network, or give a folder that holds the model.",
             )
+        if failed := next(filter(_is_failed_download, causes), None):
+            problem = f"the download of {self.files.name} from the Hugging Face Hub failed: {failed}"
+            return JobError(Reason.HUB_UNREACHABLE, f"{self.files.field}: {problem}")
         if "trust_remote_code" in str(error):
             return self.files.unusable(
                 "comes with its own code. If you trust it, set spec.model.trustRemoteCode."
@@ -123,3 +133,11 @@ class ModelLoader:
         ):
             return storage_error(error)
         return self.files.unusable(f"cannot be loaded: {str(error).strip().splitlines()[0]}")
+
+
+def _is_failed_download(error: BaseException) -> bool:
+    """Weights come through hf_xet, whose errors are of Python's plain types and have no number."""
+    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__))
+    is_plain = type(error) in (OSError, RuntimeError) and not getattr(error, "errno", None)
+    is_of_network = isinstance(error, ConnectionError | TimeoutError)
+    return (is_plain or is_of_network) and hf_hub_download.__module__ in modules

@@ -12,6 +12,7 @@ from finetune_api.reasons import JobError, Reason
 from finetune_api.spec import Publish
 
 _PASSING_STATUSES = (408, 429)
+_WRITING = {"repo.write", "repo.contribute.write"}
 
 
 def require_publishable(publish: Publish) -> None:
@@ -19,15 +20,32 @@ def require_publishable(publish: Publish) -> None:
     if not get_token():
         raise _refused("there is no HF_TOKEN. Give the job one that may write.")
     with _explained(publish):
-        account = HfApi().whoami()
-        owners = [account["name"], *(organization["name"] for organization in account.get("orgs", []))]
-        if account.get("auth", {}).get("accessToken", {}).get("role") == "read":
-            raise _refused("HF_TOKEN may only read. Give the job one that may write.")
         try:
             _require_visibility(publish)
         except RepositoryNotFoundError:
-            if publish.repo.partition("/")[0].casefold() not in map(str.casefold, owners):
-                raise _refused(f"HF_TOKEN can make repositories only for {', '.join(owners)}.") from None
+            _require_right_to_create(publish.repo.partition("/")[0])
+        else:
+            HfApi().auth_check(publish.repo, write=True)
+
+
+def _require_right_to_create(owner: str) -> None:
+    account = HfApi().whoami()  # strictly rate-limited, and so asked only here
+    roles = {account["name"]: "write"} | {
+        org["name"]: org.get("roleInOrg") for org in account.get("orgs", [])
+    }
+    token = account.get("auth", {}).get("accessToken", {})
+    if token.get("role") == "read":
+        raise _refused("HF_TOKEN may only read. Give the job one that may write.")
+    owners = [name for name, role in roles.items() if role != "read"]
+    if token.get("role") == "fineGrained":
+        scopes = token.get("fineGrained", {}).get("scoped", [])
+        granted = [scope["entity"].get("name") for scope in scopes if _WRITING & set(scope["permissions"])]
+        owners = [name for name in owners if name in granted]
+    if owner.casefold() not in map(str.casefold, owners):
+        others = f"only for {', '.join(owners)}" if owners else "for no one"
+        raise _refused(
+            f"HF_TOKEN can make repositories {others}. Give the job one that may write to {owner}."
+        )
 
 
 def upload(publish: Publish, folder: Path) -> None:
@@ -58,7 +76,7 @@ def _refused(problem: str) -> JobError:
 def _explained(publish: Publish) -> Iterator[None]:
     try:
         yield
-    except (httpx2.HTTPError, OfflineModeIsEnabled) as error:
+    except (httpx2.HTTPError, OfflineModeIsEnabled, ConnectionError, TimeoutError) as error:
         status = error.response.status_code if isinstance(error, HfHubHTTPError) else 500
         if status < 500 and status not in _PASSING_STATUSES:
             raise _refused(

@@ -10,6 +10,7 @@ from transformers.pytorch_utils import Conv1D
 
 from finetune_runtime.models.loader import Loaded
 from finetune_runtime.models.lora import pretrained_layers
+from finetune_runtime.utils import heartbeat
 
 
 def quantize(loaded: Loaded, device: torch.device, dtype: torch.dtype) -> None:
@@ -22,6 +23,7 @@ def quantize(loaded: Loaded, device: torch.device, dtype: torch.dtype) -> None:
 def round_to_four_bits(loaded: Loaded, device: torch.device, dtype: torch.dtype) -> None:
     """Gives plain layers the values that an adapter was trained beside."""
     for layer in pretrained_layers(loaded, nn.Linear, Conv1D).values():
+        heartbeat.beat("exporting")
         weight = _in_four_bits(layer, device, dtype).weight
         _outputs_by_inputs(layer).copy_(dequantize_4bit(weight.data, weight.quant_state))
 

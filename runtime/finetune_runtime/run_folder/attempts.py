@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from finetune_api.base import now
 from finetune_api.protocol import ProgressReport
-from finetune_api.reasons import RETRYABLE, Reason
+from finetune_api.reasons import OUTAGES, RETRYABLE, Reason
 from finetune_api.result import Record
 from finetune_api.status import ATTEMPTS_SHOWN, Attempt, Execution, Progress, SavedCheckpoint, Trials
 from finetune_runtime.run_folder.records import read_record, write_revision
@@ -66,7 +66,7 @@ def progress_report_of(earlier: list[AttemptRecord], current: AttemptRecord) -> 
     return ProgressReport(
         attempts=attempts[-ATTEMPTS_SHOWN:],
         stops=sum(attempt.reason == Reason.STOPPED for attempt in attempts),
-        retries=sum(attempt.reason in RETRYABLE for attempt in attempts[:-1]),
+        retries=sum(attempt.reason in RETRYABLE - OUTAGES for attempt in attempts[:-1]),
         steps_repeated=sum(steps_lost(attempts)),
         progress=next((record.progress for record in reversed(records) if record.progress), None),
         execution=next((record.execution for record in reversed(records) if record.execution), None),

@@ -10,8 +10,10 @@ from finetune_api.result import Record
 from finetune_runtime.run_folder.records import write_record
 from finetune_runtime.storage import StoragePath, storage_path
 from finetune_runtime.utils import heartbeat
+from finetune_runtime.utils.threads import in_parallel
 
 MANIFEST_FILE = "manifest.json"
+_WRITERS = 4  # one stream to a bucket is too slow for a spot node's 15 seconds, and each holds a file
 
 Files = Iterable[tuple[str, bytes | Path]]
 
@@ -28,16 +30,16 @@ class Manifest(Record):
 
 
 def write_files(folder: StoragePath, files: Files) -> dict[str, FileEntry]:
-    listed = {}
-    for name, content in files:
+    def write(file: tuple[str, bytes | Path]) -> tuple[str, FileEntry]:
+        name, content = file
         heartbeat.beat(f"writing {folder / name}")
         if isinstance(content, Path):
             (folder / name).upload(content)
-            listed[name] = FileEntry(size=content.stat().st_size, sha256=storage_path(content).sha256())
-        else:
-            (folder / name).write(content)
-            listed[name] = FileEntry(size=len(content), sha256=hashlib.sha256(content).hexdigest())
-    return listed
+            return name, FileEntry(size=content.stat().st_size, sha256=storage_path(content).sha256())
+        (folder / name).write(content)
+        return name, FileEntry(size=len(content), sha256=hashlib.sha256(content).hexdigest())
+
+    return dict(in_parallel(write, files, _WRITERS))
 
 
 def commit(folder: StoragePath, manifest: Manifest) -> None:

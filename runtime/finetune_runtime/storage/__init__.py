@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from finetune_api.locations import is_address
-from finetune_runtime.storage.local import LocalPath
+from finetune_api.locations import FUSE_SCHEME, MOUNTS, is_address
+from finetune_runtime.storage.local import LocalPath, MountedBucketPath
 from finetune_runtime.storage.path import StoragePath
 from finetune_runtime.storage.remote import RemotePath
 
@@ -13,4 +13,5 @@ __all__ = ["StoragePath", "storage_path"]
 def storage_path(address: str | Path) -> StoragePath:
     if isinstance(address, str) and is_address(address):
         return RemotePath(address.rstrip("/"))
-    return LocalPath(str(Path(address).absolute()))
+    path = str(Path(address).absolute())
+    return MountedBucketPath(path) if path.startswith(MOUNTS[FUSE_SCHEME]) else LocalPath(path)

@@ -43,5 +43,5 @@ def files_below(folder: Path) -> dict[str, Path]:
 
 
 def upload_folder(source: Path, target: StoragePath) -> None:
-    for name, path in files_below(source).items():
-        (target / name).upload(path)
+    with ThreadPoolExecutor(TRANSFERS) as threads:
+        list(threads.map(lambda file: (target / file[0]).upload(file[1]), files_below(source).items()))

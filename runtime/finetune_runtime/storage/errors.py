@@ -1,6 +1,7 @@
 """Storage's failures in the user's terms: which are mistakes, and which may pass."""
 
 import errno
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,9 +12,23 @@ _MISTAKES = (errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.EACCES, errno.ENAM
 _PASSING = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN)
 
 
-def storage_error(error: OSError) -> JobError:
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return JobError(Reason.STORAGE_FULL, f"The storage is full: {error}. Make room for the run folder.")
+class CredentialsUnavailable(OSError):
+    """They have expired, and no new ones could be had. Unlike a refusal, that may pass."""
+
+
+def is_full(error: BaseException) -> bool:
+    """Libraries in Rust give only the system's words."""
+    is_numbered = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return is_numbered or os.strerror(errno.ENOSPC) in str(error)
+
+
+def storage_error(error: BaseException) -> JobError:
+    if is_full(error):
+        remedy = "Make room for the run folder. A pod's own files, in /tmp, need a larger spec.compute.disk."
+        return JobError(Reason.STORAGE_FULL, f"The storage is full: {error}. {remedy}")
+    if isinstance(error, CredentialsUnavailable):
+        message = f"The credentials for {error.filename} cannot be renewed: {error.strerror}."
+        return JobError(Reason.CREDENTIALS_UNAVAILABLE, message)
     return JobError(Reason.STORAGE_ERROR, f"The storage failed: {error}.")
 
 
@@ -43,7 +58,7 @@ def require_writable(folder: StoragePath) -> None:
     try:
         folder.try_writing()
     except OSError as error:
-        if error.errno in _PASSING:
+        if error.errno in _PASSING or is_full(error):
             raise storage_error(error) from error
         raise JobError(
             Reason.OUTPUT_NOT_WRITABLE,

@@ -15,18 +15,22 @@ from finetune_runtime.utils import heartbeat
 
 class LocalPath(StoragePath):
     @property
-    def local_path(self) -> Path:
+    def local_path(self) -> Path | None:
+        return self._path
+
+    @property
+    def _path(self) -> Path:
         return Path(self.uri)
 
     def read(self) -> bytes:
-        return self.local_path.read_bytes()
+        return self._path.read_bytes()
 
     def write(self, content: bytes) -> None:
         with self._durable() as file:
             file.write(content)
 
     def download(self, target: Path) -> None:
-        with self.local_path.open("rb") as reader, target.open("wb") as writer:
+        with self._path.open("rb") as reader, target.open("wb") as writer:
             heartbeat.copy_stream(reader, writer, f"reading {self}")
 
     def upload(self, source: Path) -> None:
@@ -36,7 +40,7 @@ class LocalPath(StoragePath):
 
     def iterdir(self) -> list[Self]:
         try:
-            return sorted(self / path.name for path in self.local_path.iterdir())
+            return sorted(self / path.name for path in self._path.iterdir())
         except FileNotFoundError:
             return []
 
@@ -45,21 +49,21 @@ class LocalPath(StoragePath):
         return {type(self)(path): None for path in sorted(self._paths())}
 
     def remove(self) -> None:
-        if self.local_path.is_dir():
-            shutil.rmtree(self.local_path)
+        if self._path.is_dir():
+            shutil.rmtree(self._path)
         else:
-            self.local_path.unlink(missing_ok=True)
+            self._path.unlink(missing_ok=True)
 
     def try_writing(self) -> None:
-        nearest = next(path for path in (self.local_path, *self.local_path.parents) if path.exists())
+        nearest = next(path for path in (self._path, *self._path.parents) if path.exists())
         tempfile.TemporaryFile(dir=nearest).close()
 
     def _paths(self) -> Iterator[str]:
-        if self.local_path.is_dir():
-            for folder, _, names in os.walk(self.local_path, onerror=_raise, followlinks=True):
+        if self._path.is_dir():
+            for folder, _, names in os.walk(self._path, onerror=_raise, followlinks=True):
                 heartbeat.beat(f"listing {self}")
                 yield from (f"{folder}/{name}" for name in names if not Path(folder, name).is_fifo())
-        elif self.local_path.exists():
+        elif self._path.exists():
             yield self.uri
         elif "*" in self.uri:
             pattern = "*".join(map(glob.escape, self.uri.split("*")))
@@ -70,11 +74,20 @@ class LocalPath(StoragePath):
 
     @contextmanager
     def _durable(self) -> Iterator[BinaryIO]:
-        self.local_path.parent.mkdir(parents=True, exist_ok=True)
-        with self.local_path.open("wb") as file:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        with self._path.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
+
+
+class MountedBucketPath(LocalPath):
+    """Used as a bucket is, by whole files. Cloud Storage FUSE uploads a file only when it is closed, and
+    makes a request of each read from a mapped one."""
+
+    @property
+    def local_path(self) -> None:
+        return None
 
 
 def _raise(error: OSError) -> None:

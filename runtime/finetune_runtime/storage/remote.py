@@ -4,6 +4,7 @@ import errno
 import glob
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
+from finetune_runtime.storage.errors import CredentialsUnavailable, is_full
 from finetune_runtime.storage.path import StoragePath
 from finetune_runtime.utils import heartbeat
 
@@ -18,7 +20,10 @@ GOOGLE_KEY_VARIABLE = "GOOGLE_CREDENTIALS"
 
 _LISTING_SECONDS = 1800  # the clients return millions of names in one call
 _CONTENT_TAGS = ("ETag", "crc32c", "blob_id")  # of S3, Cloud Storage and the Hub
-_DENIALS = ("NoCredentialsError", "PartialCredentialsError", "RefreshError", "GatedRepoError")
+_DENIALS = ("NoCredentialsError", "PartialCredentialsError", "GatedRepoError")
+_NOT_RENEWED = ("RefreshError", "CredentialRetrievalError", "TokenRetrievalError")
+_EXPIRED = re.compile(r"\((ExpiredToken|TokenRefreshRequired)\)|Invalid Credentials, 401")
+"""S3's codes, and what gcsfs makes of any failure to renew a token."""
 
 
 class RemotePath(StoragePath):
@@ -79,7 +84,10 @@ class RemotePath(StoragePath):
     def try_writing(self) -> None:
         probe = self / f".probe-{uuid.uuid4().hex}"
         probe.write(b"")
-        with self._system() as system:
+        with (
+            suppress(FileNotFoundError),
+            self._system() as system,
+        ):  # a client may repeat a delete that worked
             system.rm_file(probe.uri)
 
     @property
@@ -91,14 +99,17 @@ class RemotePath(StoragePath):
 
     @contextmanager
     def _system(self) -> Iterator[Any]:
-        """Each client has exceptions of its own, for the same three things."""
+        """Each client has exceptions of its own, for the same few things."""
         try:
             yield _file_system(self._protocol)
         except FileNotFoundError as error:
             raise FileNotFoundError(errno.ENOENT, "No such bucket, folder or file", self.uri) from error
         except Exception as error:
             said = str(error).strip() or type(error).__name__
-            raise OSError(errno.EACCES if _is_denial(error) else errno.EIO, said, self.uri) from error
+            if type(error).__name__ in _NOT_RENEWED or _EXPIRED.search(f"{error} {error.__cause__}"):
+                raise CredentialsUnavailable(errno.EIO, said, self.uri) from error
+            number = errno.ENOSPC if is_full(error) else errno.EACCES if _is_denial(error) else errno.EIO
+            raise OSError(number, said, self.uri) from error
 
 
 def _beating(doing: str) -> Any:

@@ -1,6 +1,7 @@
 """Joins the workers in a torch process group: gloo for CPU tensors, NCCL for GPU tensors."""
 
 import os
+import re
 import socket
 from datetime import timedelta
 
@@ -18,10 +19,24 @@ _NEVER = timedelta(days=7)
 def join_group(rank: int, size: int, uses_gpus: bool, threads: int) -> DistContext:
     torch.set_num_threads(threads)
     device = _own_gpu(size) if uses_gpus else torch.device("cpu")
+    if uses_gpus:
+        require_kernels(device)
     if size > 1:
         backend = "cpu:gloo,cuda:nccl" if uses_gpus else "gloo"
         dist.init_process_group(backend, store=_store(rank, size), rank=rank, world_size=size, timeout=_NEVER)
     return DistContext(rank, size, device)
+
+
+def require_kernels(device: torch.device) -> None:
+    """torch would only warn, and then fail in its first operation, on every retry."""
+    built = [int(found[1]) for name in torch.cuda.get_arch_list() if (found := re.match(r"sm_(\d+)", name))]
+    major, minor = torch.cuda.get_device_capability(device)
+    if 10 * major + minor < (oldest := min(built, default=0)):
+        raise JobError(
+            Reason.UNSUPPORTED_GPU,
+            f"{torch.cuda.get_device_name(device)} has compute capability {major}.{minor}, and this build of"
+            f" torch needs {oldest / 10}. Choose a newer spec.compute.accelerator, such as nvidia-l4.",
+        )
 
 
 def _own_gpu(size: int) -> torch.device:

@@ -24,6 +24,7 @@ from finetune_runtime.engine.events import (
     TrainResult,
     WorkerStarted,
 )
+from finetune_runtime.storage.errors import is_full, storage_error
 from finetune_runtime.utils import heartbeat
 from finetune_runtime.utils.logs import capture_libraries
 from finetune_runtime.utils.startup import forbid_hub_kernels, gc_paused, keep_freed_memory, tune_process
@@ -94,7 +95,8 @@ class _Worker:
         except Exception as error:
             log.debug("Rank %d failed.", self._rank, exc_info=True)
             message = f"Rank {self._rank} failed: {type(error).__name__}: {error}"
-            end = AttemptEnded(reason=Reason.TRAINING_ERROR, message=message)
+            cause = storage_error(error) if is_full(error) else JobError(Reason.TRAINING_ERROR, message)
+            end = AttemptEnded(reason=cause.reason, message=cause.message)
         self._done = True
         if end:
             self._channel.send(end)
@@ -141,7 +143,7 @@ class _Worker:
         while not self._done:
             time.sleep(_HEARTBEAT_SECONDS)
             if sent != (sent := heartbeat.last_beat()):
-                self._channel.send(Heartbeat())
+                self._channel.send(Heartbeat(silent_seconds=max(0, sent[0] - time.monotonic())))
 
     def _stack_dump(self) -> StackDump:
         stack = "".join(traceback.format_stack(sys._current_frames()[self._thread_id]))

@@ -64,6 +64,29 @@ def main(shared: Path) -> int:
         if script:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(script.pid, signal.SIGKILL)
+    return _job_exit_code(shared)
+
+
+def detached(shared: Path) -> int:
+    """`main`, in a process that is not this one's descendant. When a RayJob is deleted, Ray kills all of
+    those at once, and the script could not save."""
+    reader, writer = os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            os.setsid()
+            if os.fork() == 0:
+                main(shared)
+        except Exception:
+            logging.exception("The launcher failed.")
+        finally:
+            os._exit(0)
+    os.close(writer)
+    os.waitpid(child, 0)
+    os.read(reader, 1)  # until the other end is closed
+    return _job_exit_code(shared)
+
+
+def _job_exit_code(shared: Path) -> int:
     return int((shared / JOB_EXIT_CODE).read_text()) if (shared / JOB_EXIT_CODE).exists() else 1
 
 
@@ -115,6 +138,6 @@ def _install(packages: list[str], folder: str) -> tuple[str, str]:
 
 if __name__ == "__main__":
     here = Path(__file__).resolve().parent
-    if sys.argv[1:]:
+    if "script" in sys.argv[1:]:
         exec_script(here)
-    sys.exit(main(here))
+    sys.exit(detached(here) if "detached" in sys.argv[1:] else main(here))
