@@ -3,7 +3,7 @@
 import json
 import math
 import shutil
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 import pytest
 import requests
@@ -78,11 +78,11 @@ def running():
 
 @pytest.fixture
 def query(tmp_path):
-    *forwarded, port = servers.free_ports(3)
+    (port,) = servers.free_ports(1)
     scrape = {
         "job_name": "operator",
         "authorization": {"credentials": metrics_token()},
-        "static_configs": [{"targets": [f"127.0.0.1:{number}" for number in forwarded]}],
+        "static_configs": [{"targets": [f"{pod['status']['podIP']}:8080" for pod in replicas()]}],
     }
     config = {"global": {"scrape_interval": "1s"}, "scrape_configs": [scrape]}
     (tmp_path / "prometheus.yml").write_text(yaml.safe_dump(config))
@@ -93,20 +93,7 @@ def query(tmp_path):
             return [float(series["value"][1]) for series in answer["data"]["result"]]
         return []
 
-    with ExitStack() as started:
-        for pod, number in zip(replicas(), forwarded, strict=True):
-            forward = [
-                "kubectl",
-                "port-forward",
-                "-n",
-                OPERATOR_NAMESPACE,
-                pod["metadata"]["name"],
-                f"{number}:8080",
-            ]
-            started.enter_context(servers.running(forward, tmp_path))
-        started.enter_context(
-            servers.running(["prometheus", f"--web.listen-address=127.0.0.1:{port}"], tmp_path)
-        )
+    with servers.running(["prometheus", f"--web.listen-address=127.0.0.1:{port}"], tmp_path):
         until(lambda: ask("up") == [1, 1], 60)
         yield ask
 
