@@ -92,13 +92,13 @@ async def _burst(plane: ControlPlane, jobs: int, pattern: dict | None) -> float:
 
         async def arrivals(path: str, mark: bytes) -> None:
             names = set()
-            async with session.get(path, params={"watch": "true"}) as watch:
-                async for line in watch.content:
-                    if mark in line:
-                        names.add(json.loads(line)["object"]["metadata"]["uid"])
-                    if len(names) == jobs + (not pattern):
-                        return
-            raise RuntimeError("the watch ended")
+            while True:  # the API server ends a watch that falls behind
+                async with session.get(path, params={"watch": "true"}) as watch:
+                    async for line in watch.content:
+                        if mark in line:
+                            names.add(json.loads(line)["object"]["metadata"]["uid"])
+                        if len(names) == jobs + (not pattern):
+                            return
 
         began = time.monotonic()
         await asyncio.gather(
