@@ -11,7 +11,7 @@ spec:
     lora: {rank: 16, quantize: true}
   data:
     train: gs://team-data/conversations/*.jsonl.gz
-  training: {epochs: 2, batchSize: 16, gradientCheckpointing: true}
+  training: {epochs: 2, batchSize: 16}
   compute: {workers: 2, accelerator: nvidia-l4, memory: 24Gi, disk: 80Gi}
   output: gs://team-models/runs
   publish: {repo: my-team/shop-assistant}

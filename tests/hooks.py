@@ -51,8 +51,14 @@ def patch(module):
 """
 _SLOW_EXPORT = """
 def patch(module):
-    card, module._SLOWEST_BYTES_A_SECOND = module.model_card, {bytes_a_second}
-    module.model_card = lambda *given: time.sleep({seconds}) or card(*given)
+    from dataclasses import replace
+    from finetune_api.spec.root import Publish
+
+    write, module._SLOWEST_BYTES_A_SECOND = module.write_export, {bytes_a_second}
+    module.upload = lambda *_: time.sleep({seconds})
+    module.write_export = lambda config, *rest: write(
+        replace(config, spec=config.spec.replace(publish=Publish(repo="team/model"))), *rest
+    )
 """
 SLOW = _SLOW + _ON_IMPORT.format(module="trainer")
 """A long job leaves the cores to others."""
@@ -70,7 +76,7 @@ def hold(steps, release="/nowhere"):
 
 
 def slow_export(seconds, bytes_a_second):
-    """The export is silent for so long, and asks for time by that rate."""
+    """The export publishes, is silent for so long, and asks for time by that rate."""
     return _SLOW_EXPORT.format(seconds=seconds, bytes_a_second=bytes_a_second) + _ON_IMPORT.format(
-        module="export"
+        module="export.folder"
     )

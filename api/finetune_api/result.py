@@ -5,7 +5,8 @@ from typing import Literal
 from finetune_api.base import ApiModel, Json
 from finetune_api.status import Execution
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The latest that can be read. Only a checkpoint that holds a tensor in pieces says 2."""
 
 RowCounts = dict[str, int]
 """By the name of the split."""
@@ -14,7 +15,7 @@ RowCounts = dict[str, int]
 class Record(ApiModel):
     """A JSON file of the run folder."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
 
 
 class Trial(ApiModel):
@@ -46,6 +47,7 @@ class Result(Record):
     cautions: list[str] | None = None
     labels: list[str] | None = None
     execution: Execution | None = None
+    dtype: str | None = None
     published: str | None = None
     best_trial: int | None = None
     trials: list[Trial] | None = None

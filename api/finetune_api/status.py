@@ -71,6 +71,22 @@ class Scaling(ApiModel):
     """An estimate of their speed over that of one process, from the time that each spends computing."""
 
 
+class MemorySettings(ApiModel):
+    sharded: bool = False
+    """Whether the weights, gradients and optimizer are divided among the processes."""
+    recomputed_layers: int = 0
+    """How many layers compute their activations again in the backward pass."""
+    max_tokens: int | None = None
+    """The most tokens, with padding, that a GPU takes at a time."""
+
+    @property
+    def summary(self) -> str:
+        parts = ["sharded"] * self.sharded
+        parts += [f"{self.recomputed_layers} layers recomputed"] * bool(self.recomputed_layers)
+        parts += [f"up to {self.max_tokens:,} tokens at a time"] if self.max_tokens else []
+        return ", ".join(parts)
+
+
 class Execution(ApiModel):
     path: Annotated[str, Field(max_length=64)]
     """How the model runs: plain, unpadded, graphs or compiled."""
@@ -78,6 +94,8 @@ class Execution(ApiModel):
     """Why it is on no higher path."""
     speedup: float | None = None
     """The speed of its forward and backward passes over the plain path's, as measured in this job."""
+    memory: MemorySettings | None = None
+    """How the job keeps within its GPUs' memory."""
     scaling: Scaling | None = None
     """What more than one process gains, as measured on the attempt's first steps."""
 
@@ -127,6 +145,8 @@ class SavedCheckpoint(ApiModel):
     """The step that the job would continue from."""
     time: datetime
     """When it was saved."""
+    interval_seconds: int | None = None
+    """The seconds of training until the next save."""
 
 
 class Attempt(ApiModel):

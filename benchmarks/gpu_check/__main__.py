@@ -60,6 +60,9 @@ def main() -> None:
 
     end = time.monotonic() + 60 * options.minutes
     checks = [(part, name) for part in options.parts for name in CHECKS.get(part, ())]
+    checks = [
+        (part, name) for part, name in checks if not (options.on_cpu and CHECKS[part][name].case.needs_gpu)
+    ]
     deadline = min(end, time.monotonic() + PART_SECONDS)
     with ThreadPoolExecutor(os.cpu_count()) as pool:  # they are small, and mostly wait for the compiler
         started = {" ".join(each): pool.submit(check, *each, deadline) for each in checks}

@@ -3,23 +3,31 @@
 Each takes the highest rung that the device has, whether that pays or not.
 """
 
+import gc
 import json
 import logging
+import math
 import subprocess
 import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
+import torch
 
 from benchmarks.gpu_check.parts import CHECKS, Check
 from benchmarks.steps.cases import config_in, write_case
 from benchmarks.steps.stopwatch import DEVICE
 from finetune_api.job import API_VERSION, KIND
 from finetune_runtime.driver.step_down import execution_record_so_far
+from finetune_runtime.engine import trainer
 from finetune_runtime.engine.distributed import DistContext
+from finetune_runtime.engine.memory.cards import CARDS, Card
+from finetune_runtime.engine.memory.estimate import Estimator
+from finetune_runtime.engine.model import loader_of
 from finetune_runtime.engine.selection import ladder, rungs
 from finetune_runtime.engine.trainer import Trainer
 from finetune_runtime.run_folder.execution import RUNGS
@@ -82,6 +90,33 @@ def resumed(folder: Path) -> str:
     return f"{execution.path}, from step {config.checkpoint.step}, {require_close(found, expected)}"
 
 
+def against_estimate(folder: Path) -> str:
+    """A step's peak of memory, with no more to use than an L4 has."""
+    card, config, peaks = CARDS["nvidia-l4"], config_in(folder), []
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(min(1, card.memory / Card.of(DEVICE).memory))
+    events: list[Any] = []
+
+    def must_stop() -> bool:
+        peaks.append(torch.cuda.max_memory_allocated())
+        torch.cuda.reset_peak_memory_stats()
+        return len(peaks) == 2
+
+    with patch.object(Card, "of", lambda _: card), patch.object(trainer, "SHORT_STEP_SECONDS", math.inf):
+        Trainer(config, DistContext(0, 1, DEVICE), events.append, must_stop).run()
+    execution = [event.execution for event in events if event.kind == "path_chosen"][-1]
+    longest = config.encoded.dataset.tokens.longest
+    estimator = Estimator(config.spec, loader_of(config), card, 1, longest)
+    taken = execution.memory.replace(max_tokens=execution.memory.max_tokens // longest * longest)
+    estimate, peak = estimator.peak(taken).total, peaks[-1]
+    said = f"{execution.path}, {execution.memory.summary}: {peak / 2**30:.1f} GiB"
+    said += f", estimated at {estimate / 2**30:.1f}"
+    if execution.memory != estimator.choose() or abs(estimate / peak - 1) > 0.1:
+        raise SystemExit(said)
+    return said
+
+
 def whole_run(folder: Path) -> str:
     """As a user has it: the stopwatch decides here."""
     job = {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": "check"}}
@@ -97,12 +132,14 @@ def whole_run(folder: Path) -> str:
 
 def run(part: str, check: Check) -> str:
     capture_libraries(logging.StreamHandler())
-    rungs.SECONDS_WORTH_COMPILING = 0
+    rungs.SECONDS_WORTH_COMPILING = math.inf if part == "memory" else 0
     ladder.LEAST_GAIN = dict.fromkeys(RUNGS, 0)
     with tempfile.TemporaryDirectory() as scratch:
         training = {"maxSteps": STEPS, "learningRate": 1e-3} | check.training
         write_case(check.case, Path(scratch), {"training": training, "model": check.model})
-        return {"resume": resumed, "run": whole_run}.get(part, against_plain)(Path(scratch))
+        return {"resume": resumed, "memory": against_estimate, "run": whole_run}.get(part, against_plain)(
+            Path(scratch)
+        )
 
 
 if __name__ == "__main__":

@@ -49,6 +49,7 @@ CHECKS = {
         "lora": Check(_LORA, model=_QUANTIZED),
         "recomputed": Check(_LORA, {"gradientCheckpointing": True}, _QUANTIZED),
     },
+    "memory": {"lora-8b": Check(replace(CASES["lora-8b"], lengths=(2040, 0.0005), rows=64))},
     "run": {"bert": Check(_BERT, {"maxSteps": 300})},
 }
 

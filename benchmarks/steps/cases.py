@@ -28,6 +28,7 @@ class Case:
     config: dict[str, Any] = field(default_factory=dict)
     lora: bool = False
     needs_gpu: bool = False
+    rows: int = ROWS
 
 
 # Qwen2.5-0.5B's sizes. Under its own name transformers would replace the tokenizer.
@@ -41,7 +42,7 @@ _QWEN_05B = {
     "tie_word_embeddings": True,
     "dtype": "bfloat16",
 }
-_LLAMA_8B = {
+LLAMA_8B = {
     "vocab_size": 128256,
     "hidden_size": 4096,
     "intermediate_size": 14336,
@@ -59,7 +60,7 @@ CASES = {
     "bert-masked": Case("masked-lm", "bert", 12, 256),
     "lora-gsm8k": Case("sft", "llama", 8, 512, (143, 0.35), _QWEN_05B, lora=True),
     "resnet-jpeg": Case("image-classification", "resnet", 32),
-    "lora-8b": Case("sft", "llama", 4, 2048, (600, 0.8), _LLAMA_8B, lora=True, needs_gpu=True),
+    "lora-8b": Case("sft", "llama", 4, 2048, (600, 0.8), LLAMA_8B, lora=True, needs_gpu=True),
     # Nothing is tuned on these two.
     "minilm-banking": Case("text-classification", "bert", 32, 128, (12, 0.55), _MINILM),
     "modernbert-news": Case("text-classification", "modernbert", 16, 256, (50, 0.4)),
@@ -92,7 +93,7 @@ def write_case(case: Case, folder: Path, changes: dict[str, Any], outline: bool 
         processor = _tokenizer(config.vocab_size, framed=case.task not in ("causal-lm", "sft"))
         train, validation = (
             _write_rows(case, folder / f"{name}.jsonl", count, config.vocab_size, random)
-            for name, count in (("train", ROWS), ("dev", VALIDATION_BATCHES * case.batch_size))
+            for name, count in (("train", case.rows), ("dev", VALIDATION_BATCHES * case.batch_size))
         )
     (config if outline else model).save_pretrained(folder / "model")
     if outline:

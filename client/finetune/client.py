@@ -16,6 +16,7 @@ from finetune.cluster.queues import Queue, queues_in
 from finetune.cluster.uploads import with_uploads
 from finetune.errors import ClusterUnreachable, InvalidJob, JobFailed, JobNotFound, NotAvailable, WaitTimeout
 from finetune.jobs import FineTuneJob, Result
+from finetune.planning import refuse_what_cannot_fit
 from finetune.tables import Table
 from finetune_api.base import Json
 from finetune_api.job import API_VERSION, KIND, UPLOADING_ANNOTATION
@@ -57,6 +58,7 @@ class Client:
             job.spec.check_consistency()
         except JobError as error:
             raise InvalidJob(error.message) from None
+        refuse_what_cannot_fit(job)
         spec, uploads = with_uploads(job)
         stored = self._apply(job, spec, uploading=bool(uploads))
         if UPLOADING_ANNOTATION not in stored.metadata.annotations:

@@ -83,6 +83,7 @@ class FineTuneJob(api.FineTuneJob):
             "Progress": progress and figures_of(progress, not status.finished),
             "Loss": progress and progress.curve and _sparkline(progress.curve),
             "Execution": status.execution and status.execution.summary,
+            "Memory": status.execution and status.execution.memory and status.execution.memory.summary,
             "Caution": status.execution and status.execution.caution,
             "Trials": trials
             and f"{trials.done} done ({trials.stopped} stopped early), {trials.running} running,"

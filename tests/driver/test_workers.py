@@ -53,10 +53,10 @@ def test_a_rank_that_hangs_is_named_and_its_stack_is_in_the_log(workspace):
 def test_a_save_that_takes_longer_than_the_limit_but_moves_is_no_stall(workspace):
     slow = """
 import time
-from finetune_runtime.engine import checkpointer
+from finetune_runtime.engine import pieces
 from finetune_runtime.storage.local import LocalPath
 
-checkpointer.SHARD_BYTES, write = 1, LocalPath.write
+pieces.FILE_BYTES, write = 8192, LocalPath.write
 LocalPath.write = lambda at, content: (time.sleep(0.1 * ("step-00000001" in at.uri)), write(at, content))
 """
     changes = {"training": {"maxSteps": 3}, "checkpoint": {"everySteps": 1, "keep": 3}}
@@ -71,12 +71,11 @@ def test_evicted_while_it_prepares_validates_or_exports_it_loses_nothing(workspa
     ends = []
     for stage in ("Preparing", "Validating", "Exporting"):
         if stage == "Exporting":  # it takes too little time to aim at, unless a file is a pipe
-            (workspace / "run/model").mkdir()
-            os.mkfifo(workspace / "run/model/config.json")
+            os.mkfifo(workspace / "run/findings.json")
         with Attempt(workspace, training=training) as attempt:
             attempt.until(lambda report: report.attempts[-1].reason == stage and attempt.workers)  # noqa: B023
             ends.append(attempt.stop())
-    (workspace / "run/model/config.json").unlink()
+    (workspace / "run/findings.json").unlink()
     ends.append(attempt_at(workspace, training=training))
 
     assert [end.reason for end in ends] == ["Stopped"] * 3 + ["Completed"]

@@ -16,7 +16,7 @@ from torch.nn.functional import cross_entropy
 from finetune_api.base import now
 from finetune_api.spec import Lora
 from finetune_runtime.engine import dataloader
-from finetune_runtime.engine.checkpointer import AsyncCheckpointer
+from finetune_runtime.engine.checkpointer import Checkpointer
 from finetune_runtime.engine.grad_sync import ReplicatedGradients
 from finetune_runtime.engine.model import set_training, trainable
 from finetune_runtime.engine.paths import compiled
@@ -265,7 +265,7 @@ def test_saving_starts_no_team_of_threads_beside_trainings(workspace, request):
 
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(2)
-    saver, parts = AsyncCheckpointer(config_for(workspace), 0, 1), {"model": {"large": torch.ones(10**6)}}
+    saver, parts = Checkpointer(config_for(workspace), 0, 1), {"model": {"large": torch.ones(10**6)}}
     before = native_threads()
 
     saver.reserve(parts)

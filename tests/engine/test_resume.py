@@ -8,9 +8,21 @@ import pytest
 
 from finetune_api.reasons import JobError, Reason
 from finetune_runtime.data import holdout
-from finetune_runtime.engine import checkpointer
+from finetune_runtime.driver.setup import check_inputs
+from finetune_runtime.engine import checkpointer, pieces
+from finetune_runtime.run_folder.layout import BY_THE_CHECK, RunFolder
+from finetune_runtime.storage import storage_path
 from finetune_runtime.storage.local import LocalPath
-from tests.engine.runs import config_for, history_in, model_bytes, on_ranks, train, train_on_rank, weights
+from tests.engine.runs import (
+    config_for,
+    history_in,
+    inputs_for,
+    model_bytes,
+    on_ranks,
+    train,
+    train_on_rank,
+    weights,
+)
 from tests.engine.test_training import EXACT, assert_same_model
 from tests.samples import sample_rows, write_csv, write_model
 
@@ -148,7 +160,7 @@ def test_file_times_do_not_decide_and_nothing_is_renamed(workspace, unbroken, mo
 
 
 def test_tensors_may_be_spread_over_many_files(workspace, unbroken, monkeypatch):
-    monkeypatch.setattr(checkpointer, "SHARD_BYTES", 10_000)
+    monkeypatch.setattr(pieces, "FILE_BYTES", 10_000)
     train(config_for(workspace), stop_after=3)
     config = config_for(workspace, attempt=2)
     train(config)
@@ -211,7 +223,7 @@ def test_storage_that_cannot_be_read_is_not_taken_for_empty(workspace):
 def test_a_newer_format_is_refused(workspace):
     train(config_for(workspace), stop_after=3)
     manifest = checkpoints(workspace)[-1] / "manifest.json"
-    manifest.write_text(manifest.read_text().replace('"formatVersion": 1', '"formatVersion": 2'))
+    manifest.write_text(manifest.read_text().replace('"formatVersion": 1', '"formatVersion": 3'))
     with pytest.raises(JobError, match="from a newer release"):
         config_for(workspace, attempt=2)
 
@@ -253,3 +265,14 @@ def test_storage_that_keeps_failing_leaves_the_last_checkpoint_whole(
     assert [path.name for path in checkpoints(workspace)] == ["step-00000004-attempt-001"]
     train(config_for(workspace, attempt=2))
     assert model_bytes(workspace) == unbroken
+
+
+@pytest.mark.parametrize(("rows", "encoded"), [(100, "attempt-000"), (60, "attempt-001")])
+def test_the_rows_of_the_waiting_jobs_check_are_used_unless_the_data_has_changed(workspace, rows, encoded):
+    folder = RunFolder(storage_path(workspace / "run"))
+    check_inputs(inputs_for(workspace), folder).store(folder.encoded_by(BY_THE_CHECK))
+    if rows != 100:
+        write_csv(workspace / "train.csv", sample_rows(rows))
+
+    assert config_for(workspace).encoded.dataset.rows["train"] == rows
+    assert [path.name for path in workspace.glob("run/encoded/*") if any(path.iterdir())] == [encoded]

@@ -49,6 +49,7 @@ def test_saved_by_three_and_resumed_by_two_then_one_it_is_the_unsharded_model(
     config = config_for(workspace, attempt=3, **merged(PLAIN, changes))
     trained, _ = train(config)
 
+    assert config.execution_record.path == ("plain" if architecture == "resnet" else "unpadded")
     assert config.checkpoint.step == 8
     assert {"model-00000.safetensors", "model-00001.safetensors"} <= set(config.checkpoint.files)
     assert_same_model(weights(workspace), weights(workspace, "unsharded"))
@@ -62,5 +63,6 @@ def test_sharded_it_resumes_to_the_same_bits(workspace, tmp_path, precision):
     on_ranks(2, tmp_path, train_on_rank, config_for(workspace, **changes), 11)
     resumed, _ = on_ranks(2, tmp_path, train_on_rank, config_for(workspace, attempt=2, **changes))
 
+    assert resumed.execution.path == "unpadded"
     assert resumed.best.metrics == unbroken.best.metrics
     assert model_bytes(workspace) == model_bytes(workspace, "unbroken")

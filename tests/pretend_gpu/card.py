@@ -45,7 +45,7 @@ class Card(TorchDispatchMode):
         super().__init__()
         self._fake = FakeTensorMode()
         self._fake.may_turn_const = lambda _: False  # it would compute with single numbers, on the GPU
-        self._capacity = torch.cuda.get_device_properties().total_memory
+        self.capacity = torch.cuda.get_device_properties().total_memory
         self._sizes, self._taken = {}, 0
         self.counts = Counts()
 
@@ -54,6 +54,8 @@ class Card(TorchDispatchMode):
         return counts
 
     def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        if any(hasattr(kind, "to_local") for kind in types):
+            return NotImplemented  # a sharded tensor comes back with its own part
         options = {name: value for name, value in (options or {}).items() if name != "pin_memory"}
         inputs = [each for each in tree_leaves((arguments, options)) if isinstance(each, FakeTensor)]
         target = options.get("device")
@@ -68,7 +70,7 @@ class Card(TorchDispatchMode):
             results = operation(*arguments, **options)
         outputs = [each for each in tree_leaves(results) if isinstance(each, FakeTensor) and each.is_cuda]
         for output in outputs:
-            self._allocate(output.untyped_storage())
+            self.allocate(output.untyped_storage())
         self._count(operation, inputs, outputs)
         return results
 
@@ -97,14 +99,17 @@ class Card(TorchDispatchMode):
             return tensor
         return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="cpu")
 
-    def _allocate(self, storage):
-        if (key := storage._cdata) not in self._sizes:
-            if self._taken + storage.nbytes() > self._capacity:
-                raise torch.OutOfMemoryError("The pretend GPU is full.")
-            self._sizes[key] = storage.nbytes()
-            self._taken += storage.nbytes()
-            self.counts.peak = max(self.counts.peak, self._taken)
+    def allocate(self, storage):
+        """Also for one that was resized."""
+        key = storage._cdata
+        added = storage.nbytes() - self._sizes.get(key, 0)
+        if self._taken + added > self.capacity:
+            raise torch.OutOfMemoryError("The pretend GPU is full.")
+        if key not in self._sizes:
             weakref.finalize(storage, self._free, key)
+        self._sizes[key] = storage.nbytes()
+        self._taken += added
+        self.counts.peak = max(self.counts.peak, self._taken)
 
     def _free(self, key):
         self._taken -= self._sizes.pop(key)

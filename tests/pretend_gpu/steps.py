@@ -9,11 +9,11 @@ from pathlib import Path
 
 import torch
 import transformers
-import transformers.initialization
-import transformers.masking_utils
+from transformers import masking_utils
+from transformers.initialization import no_init_weights
 
 from finetune_runtime.engine import dataloader, model
-from finetune_runtime.engine.checkpointer import AsyncCheckpointer
+from finetune_runtime.engine.checkpointer import Checkpointer
 from finetune_runtime.engine.distributed import DistContext
 from finetune_runtime.engine.paths.unpadded import UnpaddedPath
 from finetune_runtime.engine.selection import ladder, rungs
@@ -28,7 +28,7 @@ BATCHES_LAID_OUT = 50
 
 def on_the_card(config, task):
     architecture = transformers.AutoConfig.from_pretrained(config.model.folder.local_path)
-    with GPU, transformers.initialization.no_init_weights():
+    with GPU, no_init_weights():
         model = getattr(transformers, task.auto_class).from_config(architecture)
     model.tie_weights()
     return Loaded(model, set())
@@ -41,6 +41,8 @@ def adapted_on_the_card(adapt, *arguments):
 
 def by_way_of_the_host(make, values, device=None, **options):
     """`torch.tensor` would make that copy itself, where no mode sees it."""
+    if isinstance(values, list) and not values:  # as torch asks for the default device
+        return make(values, **options)
     return make(values, device="cpu", **options).to(device or torch.get_default_device())
 
 
@@ -57,18 +59,19 @@ def padding_of(trainer):
     return {"padding": 1 - real / computed, "shapes": len(shapes)}
 
 
-def measure(config):
+def trainer_of(config, ranks=1):
     # As a resumed job, since the self-check has no numbers to compare here.
     rungs = {"unpadded": PathCheck(outcome="passed"), "graphs": PathCheck(outcome="useless")}
+    config = replace(config, execution_record=ExecutionRecord(rungs=rungs))
+    trainer = Trainer(config, DistContext(0, ranks, GPU), lambda _: None, bool)
+    trainer._ladder.climb(trainer._sampler, 0)
+    trainer._saved_at = 0
+    return trainer
+
+
+def measure(config):
     with Card() as card:
-        trainer = Trainer(
-            replace(config, execution_record=ExecutionRecord(rungs=rungs)),
-            DistContext(0, 1, GPU),
-            lambda _: None,
-            bool,
-        )
-        trainer._ladder.climb(trainer._sampler, 0)
-        trainer._saved_at = 0
+        trainer = trainer_of(config)
         trainer._take_step()  # which finds the micro-batch that fits
         card.take_counts()
         trainer._reported_at = -1  # so that this step reports its progress
@@ -79,7 +82,7 @@ def measure(config):
         "unpadded": isinstance(executor.path, UnpaddedPath),
         "reason": trainer._ladder.execution.reason,
         "dtype": str(executor.dtype),
-        "microBatchSize": executor.micro_batch_size,
+        "microBatchSize": executor.memory.rows,
         "operations": counts.operations.total(),
         "attention": sorted(
             name for name in counts.operations if "attention" in name or "safe_softmax" in name
@@ -90,16 +93,20 @@ def measure(config):
     } | (padding_of(trainer) if executor.task.default_max_length else {})
 
 
-def main():
+def pretend():
     # A real tensor cannot become a fake one, so every weight is made on the card, and none is moved.
-    model._load, model._adapt = on_the_card, partial(adapted_on_the_card, model._adapt)
+    model.load_pretrained, model.adapt = on_the_card, partial(adapted_on_the_card, model.adapt)
     torch.nn.Module.to = lambda module, *_, **__: module
     torch.tensor = partial(by_way_of_the_host, torch.tensor)
     ladder.Ladder._setting = lambda _: ""
     dataloader.PREFETCHING_DEVICES.clear()
-    AsyncCheckpointer.reserve = lambda *_: None  # that memory is real
+    Checkpointer.reserve = lambda *_: None  # that memory is real
     torch.Tensor.pin_memory = lambda tensor: tensor
-    transformers.masking_utils.is_tracing = lambda *_: False  # or it spares fake tensors its syncs
+    masking_utils.is_tracing = lambda *_: False  # or it spares fake tensors its syncs
+
+
+def main():
+    pretend()
     plans = pickle.loads(Path(sys.argv[1]).read_bytes())
     found = {name: measure(config) for name, config in plans.items()}
     found["open rungs"] = [rung for rung in RUNGS if not rungs.why_not_on(GPU, rung)]

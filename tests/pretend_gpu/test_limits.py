@@ -1,22 +1,12 @@
 """The benchmark's jobs at their real sizes, on the unpadded rung of three pretend GPUs."""
 
-import json
-import os
-import pickle
-import subprocess
-import sys
 from dataclasses import replace
-from importlib.util import find_spec
-from pathlib import Path
-from unittest.mock import patch
 
 import pytest
 
-from benchmarks.steps.cases import CASES, config_in, write_case
-from finetune_runtime.models.loader import ModelLoader
+from benchmarks.steps.cases import CASES
+from tests.pretend_gpu.launch import CARDS, on_cards, outline_of
 
-CARDS = {"T4": (75, 14.6), "L4": (89, 22), "H100": (90, 79)}
-"""Capability, and GiB that can be used."""
 LIMITS = {
     "T4": {
         "bert-cola": (970, 6.2, 2.2),
@@ -46,31 +36,12 @@ PLAIN = "plain bert-cola"
 
 @pytest.fixture(scope="module")
 def measured(tmp_path_factory):
-    folder, plans = tmp_path_factory.mktemp("pretend"), {}
-    for name in {case for _, case in RUNS}:
-        (folder / name).mkdir()
-        write_case(CASES[name], folder / name, {"checkpoint": {"everySeconds": 0}}, outline=True)
-        with patch.object(ModelLoader, "weights"):  # an outline has none to check
-            plans[name] = config_in(folder / name)
+    folder = tmp_path_factory.mktemp("pretend")
+    plans = {name: outline_of(CASES[name], folder / name, {}) for name in {case for _, case in RUNS}}
     spec = plans["bert-cola"].spec
     plain = replace(plans["bert-cola"], spec=spec.replace(training=spec.training.replace(optimize="none")))
-
-    headers = Path(find_spec("triton").origin).with_name("backends") / "nvidia/include"
-    driver, source = folder / "libcuda.so.1", Path(__file__).with_name("driver.c")
-    options = ["-shared", "-fPIC", f"-I{headers}", "-Wl,-soname,libcuda.so.1"]
-    subprocess.run(["gcc", *options, source, "-o", driver], check=True)
-    processes = {}
-    for card, (capability, memory) in CARDS.items():
-        (folder / card).write_bytes(
-            pickle.dumps({name: plans[name] for name in LIMITS[card]} | {PLAIN: plain})
-        )
-        kind = {"NAME": card, "CAPABILITY": capability, "BYTES": int(memory * 2**30)}
-        processes[card] = subprocess.Popen(
-            [sys.executable, "-m", "tests.pretend_gpu.steps", folder / card, folder / f"{card}.json"],
-            env=os.environ | {"LD_PRELOAD": str(driver)} | {f"PRETEND_{k}": str(v) for k, v in kind.items()},
-        )
-    assert [process.wait() for process in processes.values()] == [0, 0, 0]
-    return {card: json.loads((folder / f"{card}.json").read_text()) for card in CARDS}
+    by_card = {card: {name: plans[name] for name in LIMITS[card]} | {PLAIN: plain} for card in CARDS}
+    return on_cards("steps", folder, by_card)
 
 
 @pytest.mark.parametrize(("card", "case"), RUNS)

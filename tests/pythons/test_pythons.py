@@ -82,12 +82,12 @@ def test_the_launcher_runs_a_script_with_the_oldest_python_of_users_images(tmp_p
 def test_the_gpu_check_runs_with_a_gpu_hosts_python_and_torch():
     printed = output_of("make", "gpu-check", f"GPU_PYTHON={python('3.12')}", "GPU_CHECK=run --on-cpu")
     assert "unpadded" in printed
-    assert "\nFailed: nothing\nNot reached: rungs, resume, fp16, qlora, speed" in printed
+    assert "\nFailed: nothing\nNot reached: rungs, resume, fp16, qlora, memory, speed" in printed
 
 
 def test_its_other_checks_do_too():
     """In one process, since loading torch takes longer than a check."""
-    checks = [(part, name) for part, own in CHECKS.items() for name in own if part != "run"]
+    checks = [(part, name) for part, own in CHECKS.items() for name in own if part not in ("run", "memory")]
     code = f"from benchmarks.gpu_check.checks import *\nfor p, n in {checks}: print(run(p, CHECKS[p][n]))"
     printed = output_of(python("3.12"), "-c", code, PYTHONPATH=SOURCE)
     assert printed.count("unpadded") == len(checks)

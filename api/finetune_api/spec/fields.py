@@ -22,3 +22,10 @@ Bytes = Annotated[str, Field(pattern=QUANTITY_OF_BYTES)]
 Cores = Annotated[int, Field(ge=1)] | Annotated[str, Field(pattern=QUANTITY_OF_CORES)]
 Count = Annotated[int, Field(ge=1, le=100_000_000)]
 Seconds = Annotated[int, Field(ge=0, le=100_000_000)]
+
+
+def bytes_in(quantity: str) -> int:
+    """Of one that `Bytes` accepts."""
+    number = quantity.rstrip("kKMGTPi")
+    unit = quantity.removeprefix(number)
+    return int(float(number) * (1024 if unit.endswith("i") else 1000) ** ("KMGTP".index(unit[0].upper()) + 1))

@@ -107,12 +107,13 @@ class Training(Section):
     """Rows in one optimizer step, over all workers together."""
     micro_batch_size: Count | None = None
     """The most rows that one worker takes at a time; gradients accumulate until the batch is complete. By
-    default a GPU takes its whole share, and halves that whenever it runs out of memory."""
-    gradient_checkpointing: bool = False
-    """Saves memory by computing each layer's activations again in the backward pass."""
-    sharded: bool = False
-    """Divides the weights, gradients and optimizer among the GPUs with FSDP2, for a model that does not
-    fit one."""
+    default a GPU takes as many tokens as fit its memory."""
+    gradient_checkpointing: bool | None = None
+    """Saves memory by computing layers' activations again in the backward pass. By default only as many
+    layers do that as must. true is all of them, and false none."""
+    sharded: bool | None = None
+    """Divides the weights, gradients and optimizer among the GPUs with FSDP2. By default that is done if the
+    model does not fit one GPU."""
     optimize: Literal["auto", "none"] | None = None
     """By default auto: the job checks faster paths against the plain one, and trains on the best that
     passes. none keeps to the plain path."""

@@ -1,7 +1,7 @@
 """The spec as a whole, and the rules across its sections."""
 
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, ValidationError
 
@@ -15,13 +15,15 @@ from finetune_api.spec.scheduling import Compute, Queue
 from finetune_api.spec.sweep import Sweep
 from finetune_api.tasks import TASKS, Column, Direction, TaskInfo
 
+SAVE_SECONDS = 300
+"""Between saves, unless the job or its measurements say otherwise."""
 WEB_ADDRESS = r"^https?://[^\s/@]+(/\S*)?$"
 
 
 class Checkpointing(Section):
-    every_seconds: Seconds = 300
-    """Seconds of training between saves; 0 turns these off. A job also saves when it is evicted and
-    whenever validation finds a new best model."""
+    every_seconds: Seconds | None = None
+    """Seconds of training between saves; 0 turns these off. By default 300, or what the time of a save calls
+    for. A job also saves when it is evicted and whenever validation finds a new best model."""
     every_steps: Count | None = None
     """Steps between saves, besides those by time."""
     keep: Annotated[int, Field(ge=1, le=1000)] = 2
@@ -43,6 +45,12 @@ class Limits(Section):
     stall_seconds: Count = 600
     """An attempt that makes no progress for this long is ended and retried. Preparing the data, and any
     other use of storage by the driver, gets at least 30 seconds."""
+
+
+class Export(Section):
+    dtype: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
+    """Of the weights in model/. auto is the pretrained files' own if the validation score holds in it, and
+    otherwise fp32."""
 
 
 class Publish(Section):
@@ -139,6 +147,8 @@ class Spec(Section):
     output: Location | None = None
     """The folder that the job's run folder is made in: gs://, s3://, pvc://claim/path, or a path when run
     locally. By default the one that the operator was installed with, or runs beside the manifest."""
+    export: Export | None = None
+    """How the model is written."""
     publish: Publish | None = None
     """Also uploads the model to the Hugging Face Hub. It needs an HF_TOKEN that may write."""
     tracking: Tracking | None = None
@@ -175,7 +185,7 @@ class Spec(Section):
             "(self.task == 'custom') == has(self.custom)",
             lambda self: (self.task == "custom") == bool(self.custom),
         ),
-        *map(_built_in_rule, ("model", "data", "sweep", "publish", "tracking")),
+        *map(_built_in_rule, ("model", "data", "sweep", "export", "publish", "tracking")),
         *map(_column_rule, COLUMNS.values()),
         *map(_metric_rule, TASKS.values()),
         _only_for(
@@ -204,7 +214,7 @@ class Spec(Section):
         ),
         Rule(
             "4-bit weights cannot be sharded; set model.lora.quantize or training.sharded, not both",
-            f"!({_QUANTIZED} && self.training.sharded)",
+            f"!({_QUANTIZED} && has(self.training.sharded) && self.training.sharded)",
             lambda self: not (self.quantized and self.training.sharded),
         ),
     )
@@ -228,7 +238,8 @@ class Spec(Section):
 
     def check_consistency(self) -> None:
         """What the API server's rules cannot say."""
-        if self.custom and self.training != Training():
+        stored_by_first_release = Training(gradient_checkpointing=False, sharded=False)
+        if self.custom and self.training not in (Training(), stored_by_first_release):
             problem = "is not for task custom. Give the script its settings in custom.args."
             raise JobError(Reason.INVALID_SPEC, f"spec.training: {problem}")
         if self.sweep:
@@ -273,6 +284,12 @@ class BuiltInSpec(Spec):
                 "sweep": {"parallel", "retries"},
             },
         )
+
+    def trials_at_once(self, processes: int) -> int:
+        if not self.sweep:
+            return 1
+        wanted = self.sweep.parallel or (1 if self.training.sharded else processes)
+        return min(wanted, processes, len(self.trials()))
 
     def trials(self) -> list[tuple[Json, "BuiltInSpec"]]:
         """Each trial's settings, and the spec that they make."""

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from finetune_api.base import Rule, Section
-from finetune_api.spec.fields import Bytes, Cores, LabelValue, Name
+from finetune_api.spec.fields import Bytes, Cores, LabelValue, Name, bytes_in
 
 
 class Topology(Section):
@@ -60,6 +60,10 @@ class Compute(Section):
     @property
     def memory_quantity(self) -> str:
         return self.memory or f"{12 * self.gpus or 8}Gi"
+
+    @property
+    def memory_bytes(self) -> int:
+        return bytes_in(self.memory_quantity)
 
     @property
     def cores(self) -> float:

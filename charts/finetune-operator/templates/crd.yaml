@@ -353,17 +353,15 @@ spec:
                     minimum: 1
                     type: integer
                     description: The most rows that one worker takes at a time; gradients accumulate until the batch
-                      is complete. By default a GPU takes its whole share, and halves that whenever it runs out
-                      of memory.
+                      is complete. By default a GPU takes as many tokens as fit its memory.
                   gradientCheckpointing:
-                    description: Saves memory by computing each layer's activations again in the backward pass.
                     type: boolean
-                    default: false
+                    description: Saves memory by computing layers' activations again in the backward pass. By default
+                      only as many layers do that as must. true is all of them, and false none.
                   sharded:
-                    description: Divides the weights, gradients and optimizer among the GPUs with FSDP2, for a model
-                      that does not fit one.
                     type: boolean
-                    default: false
+                    description: Divides the weights, gradients and optimizer among the GPUs with FSDP2. By default
+                      that is done if the model does not fit one GPU.
                   optimize:
                     enum:
                     - auto
@@ -466,8 +464,6 @@ spec:
                   message: set epochs or maxSteps, not both
                 default:
                   batchSize: 32
-                  gradientCheckpointing: false
-                  sharded: false
                   schedule: linear
                   warmupRatio: 0.06
                   weightDecay: 0.01
@@ -1181,12 +1177,12 @@ spec:
               checkpoint:
                 properties:
                   everySeconds:
-                    description: Seconds of training between saves; 0 turns these off. A job also saves when it
-                      is evicted and whenever validation finds a new best model.
                     maximum: 100000000
                     minimum: 0
                     type: integer
-                    default: 300
+                    description: Seconds of training between saves; 0 turns these off. By default 300, or what the
+                      time of a save calls for. A job also saves when it is evicted and whenever validation finds
+                      a new best model.
                   everySteps:
                     maximum: 100000000
                     minimum: 1
@@ -1208,7 +1204,6 @@ spec:
                 type: object
                 description: When to save, and what to keep.
                 default:
-                  everySeconds: 300
                   keep: 2
                   graceSeconds: 300
               limits:
@@ -1253,6 +1248,20 @@ spec:
                 description: 'The folder that the job''s run folder is made in: gs://, s3://, pvc://claim/path,
                   or a path when run locally. By default the one that the operator was installed with, or runs beside
                   the manifest.'
+              export:
+                properties:
+                  dtype:
+                    description: Of the weights in model/. auto is the pretrained files' own if the validation score
+                      holds in it, and otherwise fp32.
+                    enum:
+                    - auto
+                    - bf16
+                    - fp16
+                    - fp32
+                    type: string
+                    default: auto
+                type: object
+                description: How the model is written.
               publish:
                 properties:
                   repo:
@@ -1371,6 +1380,8 @@ spec:
               message: data is not for task custom
             - rule: self.task != 'custom' || !has(self.sweep)
               message: sweep is not for task custom
+            - rule: self.task != 'custom' || !has(self.export)
+              message: export is not for task custom
             - rule: self.task != 'custom' || !has(self.publish)
               message: publish is not for task custom
             - rule: self.task != 'custom' || !has(self.tracking)
@@ -1444,7 +1455,8 @@ spec:
                 ''causal-lm'', ''masked-lm'', ''sft'', ''text-regression'', ''multi-label-classification'']'
               message: model.lora.quantize is only for text-classification, causal-lm, masked-lm, sft, text-regression,
                 multi-label-classification
-            - rule: '!(has(self.model) && has(self.model.lora) && self.model.lora.quantize && self.training.sharded)'
+            - rule: '!(has(self.model) && has(self.model.lora) && self.model.lora.quantize && has(self.training.sharded)
+                && self.training.sharded)'
               message: 4-bit weights cannot be sharded; set model.lora.quantize or training.sharded, not both
             - rule: 'has(self.task) ? has(oldSelf.task) && self.task == oldSelf.task : !has(oldSelf.task)'
               message: cannot change once the job is created; apply it under a new name
@@ -1476,6 +1488,9 @@ spec:
             - rule: 'has(self.output) ? has(oldSelf.output) && self.output == oldSelf.output : !has(oldSelf.output)'
               message: cannot change once the job is created; apply it under a new name
               fieldPath: .output
+            - rule: 'has(self.export) ? has(oldSelf.export) && self.export == oldSelf.export : !has(oldSelf.export)'
+              message: cannot change once the job is created; apply it under a new name
+              fieldPath: .export
             - rule: 'has(self.publish) ? has(oldSelf.publish) && self.publish == oldSelf.publish : !has(oldSelf.publish)'
               message: cannot change once the job is created; apply it under a new name
               fieldPath: .publish
@@ -1623,6 +1638,19 @@ spec:
                     type: number
                     description: The speed of its forward and backward passes over the plain path's, as measured
                       in this job.
+                  memory:
+                    properties:
+                      sharded:
+                        description: Whether the weights, gradients and optimizer are divided among the processes.
+                        type: boolean
+                      recomputedLayers:
+                        description: How many layers compute their activations again in the backward pass.
+                        type: integer
+                      maxTokens:
+                        type: integer
+                        description: The most tokens, with padding, that a GPU takes at a time.
+                    type: object
+                    description: How the job keeps within its GPUs' memory.
                   scaling:
                     properties:
                       processes:
@@ -1695,6 +1723,9 @@ spec:
                     description: When it was saved.
                     format: date-time
                     type: string
+                  intervalSeconds:
+                    type: integer
+                    description: The seconds of training until the next save.
                 required:
                 - step
                 - time

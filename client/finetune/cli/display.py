@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 import click
@@ -14,6 +15,7 @@ from finetune.jobs import figures_of
 from finetune_api.base import Json
 from finetune_api.protocol import REPORT_FILE, ProgressReport
 from finetune_api.reasons import redacted
+from finetune_api.status import MemorySettings
 
 if TYPE_CHECKING:
     from finetune_api.result import Result
@@ -77,6 +79,27 @@ def show_dataset(dataset: Json) -> None:
         click.echo(_printable(f"Columns not read: {', '.join(columns)}"))
     for line in (*dataset["notes"], *dataset["cautions"]):
         click.echo(_printable(line))
+
+
+def show_plan(plan: Json) -> None:
+    gpu, seconds = plan["gpuMemoryGiB"], plan["seconds"]
+    kinds = ", ".join(f"{kind} {size}" for kind, size in (plan["gpuMemory"] or {}).items())
+    capacity = f" of {plan['gpuCapacityGiB']}" if plan["gpuCapacityGiB"] else ""
+    settings = MemorySettings.model_validate(plan).summary
+    facts = {
+        "Parameters": f"{plan['parameters']:,}, of which {plan['trainedParameters']:,} are trained",
+        "GPU memory": gpu and f"about {gpu}{capacity} GiB on each GPU: {kinds}",
+        "Settings": settings,
+        "Host memory": f"about {plan['hostMemoryGiB']} GiB in each pod",
+        "Disk": f"about {plan['diskGiB']} GiB in each pod",
+        "Steps": f"{plan['steps']:,}" if plan["steps"] else "not known, since the data is on the cluster",
+        "Time": seconds
+        and f"{timedelta(seconds=seconds)} and {plan['gpuHours']} GPU-hours, as a rough estimate",
+        "Fits": {True: "yes", False: "no"}.get(plan["fits"], "not known without a known compute.accelerator"),
+    }
+    click.echo("\n".join(f"{name:<13}{value}" for name, value in facts.items() if value))
+    if plan["changes"]:
+        click.echo("\n  ".join(["Any one of these would make it fit:", *plan["changes"]]))
 
 
 def show_examples(examples: list[str]) -> None:

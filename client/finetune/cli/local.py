@@ -85,6 +85,20 @@ def check(file: Path, changes: tuple[str, ...], run_dir: str | None, rows: int, 
 
 @click.command()
 @manifest_options
+@click.option("--json", "as_json", is_flag=True, help="Print the plan as JSON.")
+def plan(file: Path, changes: tuple[str, ...], as_json: bool) -> None:
+    """Estimate FILE's memory, disk and time, and say whether it fits its GPUs. It needs no weights."""
+    from finetune.cli.display import show_plan
+    from finetune.planning import plan_for
+
+    found = plan_for(job_from(file, changes)).model_dump(mode="json")
+    echo_data(found, "json") if as_json else show_plan(found)
+    if found["fits"] is False or found["problems"]:
+        raise InvalidJob(" ".join(found["problems"]) or "The job is unlikely to fit its GPUs.")
+
+
+@click.command()
+@manifest_options
 def render(file: Path, changes: tuple[str, ...]) -> None:
     """Print the RayJob that the operator would create for FILE.
 
@@ -110,4 +124,4 @@ def _local_run(job: FineTuneJob, run_dir: str | None) -> "LocalRun":
     return kind(job, job.base, Path(click.get_current_context().with_resource(scratch)), run_dir)
 
 
-COMMANDS = [init, run, check, render]
+COMMANDS = [init, run, check, plan, render]

@@ -7,7 +7,9 @@ from finetune_api.reasons import JobError, Reason
 from finetune_runtime.engine.config import TrainConfig
 from finetune_runtime.prepare.inputs import Inputs
 from finetune_runtime.run_folder.dataset import DatasetManifest, StagedDataset
-from finetune_runtime.run_folder.layout import RunFolder
+from finetune_runtime.run_folder.layout import BY_THE_CHECK, RunFolder
+from finetune_runtime.run_folder.manifest import MANIFEST_FILE, delete_committed
+from finetune_runtime.run_folder.records import read_record
 from finetune_runtime.storage import StoragePath
 from finetune_runtime.utils.startup import gc_paused
 
@@ -43,6 +45,7 @@ def build_train_config(
         require_resumable(inputs, resume_from)
         log.info("Continuing the run in %s.", resume_from.path)
         folder.copy_from(resume_from, attempt)
+    _drop_outdated_rows(inputs, folder)
     rows_folder, encoded = folder.encoded() or _encode(inputs, folder, attempt, staged, distributed)
 
     if inputs.model.checksum != encoded.sources.get("model.name"):
@@ -76,6 +79,13 @@ def require_resumable(inputs: Inputs, source: RunFolder) -> None:
         problem = f"{source.path} holds no run. Check the name, or leave it out to start anew."
         raise JobError(Reason.INVALID_SPEC, f"spec.resumeFrom: {problem}")
     require_same_run(inputs, source)
+
+
+def _drop_outdated_rows(inputs: Inputs, folder: RunFolder) -> None:
+    """A job trains on its data as that is when it first starts, which may be long after its check."""
+    checked = read_record(folder.encoded_by(BY_THE_CHECK) / MANIFEST_FILE, DatasetManifest)
+    if checked and not _has_trained(folder) and checked.sources != inputs.checksums:
+        delete_committed(folder.encoded_by(BY_THE_CHECK))
 
 
 def _has_trained(folder: RunFolder) -> bool:

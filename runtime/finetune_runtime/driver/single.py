@@ -46,7 +46,7 @@ class BuiltInJob:
         config = build_train_config(
             self.inputs, run.folder, attempt, run.resume_from, self.staged, self.distributed
         )
-        return replace(config, cache_key=run.cache_key)
+        return replace(config, cache_key=run.cache_key, host_memory=self.hardware.memory)
 
 
 class SingleRunner:
@@ -106,5 +106,6 @@ def result_of(config: TrainConfig, trained: TrainResult) -> Result:
         labels=list(dataset.labels) if dataset.labels else None,
         metrics=trained.best.metrics,
         execution=trained.execution,
+        dtype=trained.dtype,
         published=config.spec.publish.repo if config.spec.publish else None,
     )

@@ -1,13 +1,14 @@
-"""Writes tensors to checkpoints beside training, and reads them back."""
+"""Writes checkpoints, beside training where the host has room for a copy of them."""
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from itertools import islice
 
 import numpy as np
+import psutil
 import safetensors.torch
 import torch
 from torch import Tensor
@@ -15,29 +16,29 @@ from torch import Tensor
 from finetune_api.reasons import RETRYABLE, JobError, Reason
 from finetune_api.retry import backoff, retry
 from finetune_runtime.engine.config import TrainConfig
-from finetune_runtime.engine.fsdp import full_tensor, is_sharded, load_shard
+from finetune_runtime.engine.fsdp import is_sharded
+from finetune_runtime.engine.pieces import StateDicts, in_files, is_whole, pieces_of
+from finetune_runtime.engine.save_interval import SaveTimes
 from finetune_runtime.run_folder.checkpoints import Checkpoint
 from finetune_runtime.run_folder.layout import RunFolder
 from finetune_runtime.run_folder.manifest import Manifest, commit, delete_committed, write_files
 from finetune_runtime.run_folder.records import read_record, write_record
-from finetune_runtime.storage import StoragePath, storage_path
+from finetune_runtime.storage import StoragePath
 from finetune_runtime.storage.errors import storage_error, storage_errors
 
 log = logging.getLogger(__name__)
 
-StateDicts = dict[str, dict[str, Tensor]]
-"""Named tensors by the part of the state that they belong to. Each part has files of its own."""
-
-SHARD_BYTES = 64 * 2**20  # a file is in memory twice more while it is written
 RETRIES, RETRY_PAUSES = 6, (2, 30)  # about a minute in all
+SMALL_COPY_BYTES = 256 * 2**20
+_LEFT_FREE_BYTES = 3 * 2**30  # for Ray, the driver, the compiler and the files that are being written
 _RANK_POLL_SECONDS = 0.1
 
 
-class AsyncCheckpointer:
-    """Training pauses only for a copy of the tensors, and for the previous save if that is not done.
+class Checkpointer:
+    """With room for a copy of the tensors, training pauses only for that, and for the previous save if that
+    is not done. Without, training waits while the tensors are written, a few files' worth at a time.
 
-    Files hold whole tensors, so that any number of workers can load them. Of a sharded model each rank
-    gathers and writes some, and lists them for rank 0, which commits the checkpoint.
+    Each rank of a sharded model writes its own rows, and lists its files for rank 0, which commits them.
 
     Its thread computes with NumPy alone. torch would give it a team of OpenMP threads, and with more of those
     than cores, training's own sleep between all operations.
@@ -47,37 +48,45 @@ class AsyncCheckpointer:
         self._config = config
         self._rank, self._writers = rank, writers
         self._thread = ThreadPoolExecutor(1, "saver")
-        self._copies: dict[tuple[str, str], Tensor] = {}
+        self._copies: dict[tuple[str, str], Tensor] | None = None
         self._pending: Future[None] | None = None
+        self.times = SaveTimes()
 
     def reserve(self, parts: StateDicts) -> None:
-        """Takes the memory for the copies now, beside the first steps. New memory is slow to write to, and
-        a job that lacks it should not find out when it is evicted."""
-        taken = [0] * self._writers
-        own = {}
-        for part, tensors in parts.items():
-            for name, tensor in tensors.items():
-                writer = taken.index(min(taken)) if is_sharded(tensor) else 0
-                taken[writer] += tensor.numel()
-                if writer == self._rank:
-                    own[part, name] = tensor.shape, tensor.dtype
+        """Takes the memory for the copies now, beside the first steps. New memory is slow to write to."""
+        own = {
+            (part, key): piece for part, pieces in self._own(parts).items() for key, piece in pieces.items()
+        }
+        size, limit = sum(piece.nbytes for piece in own.values()), self._config.host_memory
+        if limit and size > max(
+            SMALL_COPY_BYTES, limit - psutil.Process().memory_info().rss - _LEFT_FREE_BYTES
+        ):
+            log.debug("There is no room for a copy of the checkpoint, so training waits for each save.")
+            return
+        self._copies = {}
         self._pending = self._thread.submit(
             self._copies.update,
-            ((key, _touched(torch.empty(shape, dtype=dtype))) for key, (shape, dtype) in own.items()),
+            ((key, _touched(torch.empty(piece.shape, dtype=piece.dtype))) for key, piece in own.items()),
         )
 
     def start(self, checkpoint: Checkpoint, parts: StateDicts, on_commit: Callable[[], None]) -> None:
         if self._rank >= self._writers:
             return
         self.wait()
-        copies: StateDicts = {part: {} for part in parts}
-        for part, tensors in parts.items():
-            for name, tensor in tensors.items():
-                gathered = full_tensor(tensor.detach())
-                if (copy := self._copies.get((part, name))) is not None:
-                    has_grown = copy.shape != gathered.shape  # as the history does, which is on the CPU
-                    copies[part][name] = gathered.clone() if has_grown else copy.copy_(gathered)
-        self._pending = self._thread.submit(self._save, checkpoint, copies, on_commit)
+        began, own = time.monotonic(), self._own(parts)
+        if self._copies is None:
+            self._save(checkpoint, own, began, None, on_commit)
+            return
+        for part, pieces in own.items():
+            for key, piece in pieces.items():
+                copy = self._copies.get((part, key))
+                # The history grows, and is on the CPU.
+                pieces[key] = (
+                    piece.clone() if copy is None or copy.shape != piece.shape else copy.copy_(piece)
+                )
+        self._pending = self._thread.submit(
+            self._save, checkpoint, own, began, time.monotonic() - began, on_commit
+        )
 
     def wait(self) -> None:
         pending, self._pending = self._pending, None
@@ -88,8 +97,27 @@ class AsyncCheckpointer:
         if self._pending and self._pending.done():
             self.wait()
 
-    def _save(self, checkpoint: Checkpoint, parts: StateDicts, on_commit: Callable[[], None]) -> None:
-        if not all(np.isfinite(tensor.numpy()).all() for tensor in parts["model"].values()):
+    def _own(self, parts: StateDicts) -> StateDicts:
+        return {
+            part: {
+                key: piece
+                for name, tensor in tensors.items()
+                if self._rank == 0 or is_sharded(tensor)
+                for key, piece in pieces_of(name, tensor)
+            }
+            for part, tensors in parts.items()
+        }
+
+    def _save(
+        self,
+        checkpoint: Checkpoint,
+        parts: StateDicts,
+        began: float,
+        pause: float | None,
+        on_commit: Callable[[], None],
+    ) -> None:
+        """Without a `pause`, training waits for all of it."""
+        if not all(map(_is_finite, parts["model"].values())):
             raise loss_not_finite(checkpoint.step)
         config, checkpoints = self._config, self._config.checkpoints
         self._write_with_retries(checkpoints.path / checkpoint.name, checkpoint, parts)
@@ -98,6 +126,8 @@ class AsyncCheckpointer:
                 RunFolder(config.run_folder).prune(
                     checkpoints, checkpoint, config.spec.checkpoint.keep, config.attempt, config.checkpoint
                 )
+                seconds = time.monotonic() - began
+                self.times = SaveTimes(seconds, seconds if pause is None else pause)
                 on_commit()
 
     def _write_with_retries(self, folder: StoragePath, checkpoint: Checkpoint, parts: StateDicts) -> None:
@@ -117,7 +147,15 @@ class AsyncCheckpointer:
             raise storage_error(error) from error
 
     def _write(self, folder: StoragePath, checkpoint: Checkpoint, parts: StateDicts) -> None:
-        files = write_files(folder, self._shards(parts))
+        contents = {
+            f"{part}-{index * self._writers + self._rank:05d}.safetensors": pieces
+            for part, all_pieces in parts.items()
+            for index, pieces in enumerate(in_files(all_pieces))
+        }
+        written = write_files(
+            folder, ((name, safetensors.torch.save(each)) for name, each in contents.items())
+        )
+        files = {name: entry.replace(tensors=list(contents[name])) for name, entry in written.items()}
         if self._rank > 0:
             write_record(
                 folder / f"rank-{self._rank}.json", Manifest(fingerprint=checkpoint.fingerprint, files=files)
@@ -127,23 +165,12 @@ class AsyncCheckpointer:
             while (rank_manifest := read_record(folder / f"rank-{rank}.json", Manifest)) is None:
                 time.sleep(_RANK_POLL_SECONDS)
             files |= rank_manifest.files
-        commit(folder, checkpoint.replace(files=files))
+        is_split = not all(is_whole(key) for entry in files.values() for key in entry.tensors or ())
+        commit(folder, checkpoint.replace(files=files, format_version=2 if is_split else 1))
 
-    def _shards(self, parts: StateDicts) -> Iterator[tuple[str, bytes]]:
-        for part, tensors in parts.items():
-            shards: list[dict[str, Tensor]] = []
-            size = 0
-            for name, tensor in tensors.items():
-                if not shards or size + tensor.nbytes > SHARD_BYTES:
-                    shards.append({})
-                    size = 0
-                shards[-1][name] = tensor
-                size += tensor.nbytes
-            for index, shard in enumerate(shards):
-                yield (
-                    f"{part}-{index * self._writers + self._rank:05d}.safetensors",
-                    safetensors.torch.save(shard),
-                )
+
+def _is_finite(piece: Tensor) -> bool:
+    return bool(np.isfinite(piece.numpy()).all() if piece.is_cpu else piece.isfinite().all())
 
 
 def _touched(tensor: Tensor) -> Tensor:
@@ -157,25 +184,3 @@ def loss_not_finite(step: int) -> JobError:
         f"The loss or the weights stopped being finite by step {step}."
         " Lower spec.training.learningRate, or set spec.training.precision to fp32.",
     )
-
-
-def load_checkpoint(
-    folder: StoragePath, checkpoint: Checkpoint, parts: StateDicts, verify: bool = False
-) -> None:
-    """Fills the given tensors in place, from however many files each part was written to."""
-    for part, tensors in parts.items():
-        missing = set(tensors)
-        for file in (file for file in checkpoint.files if file.startswith(f"{part}-")):
-            with (folder / file).as_local_file() as path:
-                if verify and storage_path(path).sha256() != checkpoint.files[file].sha256:
-                    raise OSError(f"{folder / file} has the wrong checksum")
-                for name, saved in safetensors.torch.load_file(path).items():
-                    if name in missing:
-                        # Format 1's history may have a place for every step to come.
-                        load_shard(tensors[name], saved[: checkpoint.step] if part == "history" else saved)
-                        missing.remove(name)
-        if missing:
-            raise JobError(
-                Reason.RUN_FOLDER_CONFLICT,
-                f"{folder} has no {min(missing)}, which the model needs. Use the run's own image.",
-            )

@@ -26,10 +26,16 @@ class TrainConfig:
     exports: bool = True
     execution_record: ExecutionRecord = field(default_factory=ExecutionRecord)
     cache_key: str | None = None
+    host_memory: int | None = None
+    """The bytes that each worker may use."""
 
     @property
     def execution_file(self) -> StoragePath:
         return RunFolder(self.run_folder).execution(self.trial)
+
+    @property
+    def memory_file(self) -> StoragePath:
+        return RunFolder(self.run_folder).memory(self.trial)
 
     @property
     def compile_cache(self) -> StoragePath:

@@ -5,12 +5,12 @@ import time
 import torch
 from torch import Tensor
 
-_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
 
 def choose_dtype(setting: str, device: torch.device) -> torch.dtype:
     if setting != "auto":
-        return _DTYPES[setting]
+        return DTYPES[setting]
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
     # Emulated bf16 is slower than fp32.

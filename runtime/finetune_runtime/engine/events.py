@@ -78,6 +78,8 @@ class TrainResult(ApiModel):
     stopped_early: bool
     best: Best
     execution: Execution
+    dtype: str | None = None
+    """Of the export."""
 
 
 class AttemptEnded(ApiModel):

@@ -1,6 +1,7 @@
 """FSDP2: each rank holds a slice of every weight, and gathers a layer only while it runs."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -9,17 +10,24 @@ from torch import Tensor, nn
 from finetune_runtime.engine.distributed import DistContext
 
 
-def shard(model: nn.Module, group: DistContext) -> None:
-    """A layer at a time, from the mapped files, so that the whole model is never in memory."""
+def shard(model: nn.Module, group: DistContext, dtype: torch.dtype, place: Callable[[Tensor], None]) -> None:
+    """A layer at a time, from the mapped files, so that the whole model is never in memory.
+
+    `place` moves a tensor to the device.
+    """
     from torch.distributed.device_mesh import init_device_mesh
-    from torch.distributed.fsdp import fully_shard
+    from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
     mesh = init_device_mesh(group.device.type, (group.size,))
-    for module in (*_layers(model), model):
+    # Left to autocast, each layer's cast would be kept for the backward pass: a whole model on every GPU.
+    # Batch normalisation refuses weights of another dtype than its statistics.
+    has_statistics = any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in model.modules())
+    policy = MixedPrecisionPolicy(None if has_statistics else dtype, torch.float32, cast_forward_inputs=False)
+    for module in (*layers_in(model), model):
         for tensor in (*module.parameters(), *module.buffers()):
             if tensor.is_floating_point() and not is_sharded(tensor):
-                tensor.data = tensor.data.float().contiguous()
-        unit = fully_shard(module, mesh=mesh)
+                place(tensor)
+        unit = fully_shard(module, mesh=mesh, mp_policy=policy)
         # The loss is divided by the global batch's targets already.
         unit.set_gradient_divide_factor(1)
         unit.set_force_sum_reduction_for_comms(True)
@@ -35,19 +43,17 @@ def full_tensor(tensor: Any) -> Tensor:
     return gathered
 
 
-@torch.no_grad()
-def load_shard(tensor: Any, values: Tensor) -> None:
-    """Takes this rank's slice of the whole tensor's values."""
-    if is_sharded(tensor):
-        from torch.distributed.tensor import distribute_tensor
-
-        values = distribute_tensor(values, tensor.device_mesh, tensor.placements, src_data_rank=None)
-    tensor.copy_(values)
+def local_rows(tensor: Any) -> tuple[Tensor, int]:
+    """What this rank holds of it, and the number of the first of those rows."""
+    if not is_sharded(tensor):
+        return tensor, 0
+    mesh = tensor.device_mesh
+    return tensor.to_local(), mesh.get_local_rank() * math.ceil(len(tensor) / mesh.size())
 
 
-def _layers(module: nn.Module) -> Iterator[nn.Module]:
+def layers_in(module: nn.Module) -> Iterator[nn.Module]:
     if isinstance(module, nn.ModuleList):
         yield from (layer for layer in module if not isinstance(layer, nn.ModuleList | nn.Embedding))
     else:
         for child in module.children():
-            yield from _layers(child)
+            yield from layers_in(child)

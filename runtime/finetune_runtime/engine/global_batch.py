@@ -21,8 +21,14 @@ class GlobalBatch:
     """The engine's side of `tasks.base.Step`. It holds this rank's micro-batches."""
 
     def __init__(
-        self, micro_batches: list[Batch], path: ExecutionPath, group: DistContext, seed: int
+        self,
+        micro_batches: list[Batch],
+        path: ExecutionPath,
+        group: DistContext,
+        seed: int,
+        gives_up: Callable[[], bool],
     ) -> None:
+        self._gives_up = gives_up
         self._micro_batches, self._path, self._group, self._seed = micro_batches, path, group, seed
         self._own_rows: list[Tensor] = []
 
@@ -59,4 +65,6 @@ class GlobalBatch:
             path.prepare(batch, number == 0)
         seed_dropout(self._seed, self._group.device)
         for number, batch in enumerate(batches):
+            if number and self._gives_up():
+                return
             path.backward(batch, number == 0, number == len(batches) - 1)

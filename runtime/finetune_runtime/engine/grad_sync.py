@@ -1,5 +1,6 @@
 """How the ranks' gradients become the global batch's."""
 
+from collections.abc import Callable
 from itertools import accumulate
 from typing import Any
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor
 
 from finetune_runtime.engine.distributed import DistContext
-from finetune_runtime.engine.fsdp import full_tensor
+from finetune_runtime.engine.fsdp import full_tensor, local_rows
 
 SLICE_SIZE = 2**23
 """32 MB: large enough for the network's full speed, and small enough to begin early in the backward pass."""
@@ -51,6 +52,18 @@ class ShardedGradients:
     def norm(self) -> Tensor:
         found = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
         return full_tensor(torch.nn.utils.get_total_norm(found))
+
+    def map_rows(self, function: Callable[[Tensor], Tensor], weights: list[Tensor]) -> list[Tensor]:
+        """`function` of the loss and of each weight's gradient, row by row. All ranks get the same."""
+        results = [function(self.loss[None])]
+        for weight in weights:
+            rows, first = local_rows(torch.zeros_like(weight) if weight.grad is None else weight.grad)
+            own = function(rows)
+            results.append(own.new_zeros(len(weight), *own.shape[1:]))
+            results[-1][first : first + len(own)] = own
+        for result in results:
+            self._group.all_reduce(result)
+        return results
 
 
 class ReplicatedGradients:
@@ -99,6 +112,9 @@ class ReplicatedGradients:
 
     def norm(self) -> Tensor:
         return torch.nn.utils.get_total_norm(self.buffer.split(SLICE_SIZE))
+
+    def map_rows(self, function: Callable[[Tensor], Tensor], weights: list[Tensor]) -> list[Tensor]:
+        return [function(self.loss[None]), *(function(self.views[weight]) for weight in weights)]
 
 
 Gradients = ShardedGradients | ReplicatedGradients

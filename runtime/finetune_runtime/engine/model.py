@@ -1,11 +1,13 @@
-"""Makes a job's model: to train on a device, or whole on the CPU to be exported."""
+"""Makes a job's model, to train on a device."""
 
-import tempfile
+import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from finetune_runtime.engine.config import TrainConfig
 from finetune_runtime.engine.distributed import DistContext
@@ -22,61 +24,76 @@ def build_task(config: TrainConfig, rows_folder: Path) -> Task:
     return restore_task(config.spec, config.encoded.dataset, rows_folder, config.model.scratch)
 
 
+def loader_of(config: TrainConfig) -> ModelLoader:
+    return ModelLoader(config.model, config.encoded.dataset.revision, config.spec.model.trust_remote_code)
+
+
+def load_pretrained(config: TrainConfig, task: Task) -> Loaded:
+    torch.manual_seed(config.spec.training.seed)
+    return task.load_model(loader_of(config))
+
+
+def adapt(loaded: Loaded, task: Task) -> Any:
+    """PEFT's wrapper of the model, if the job has adapters."""
+    lora = task.spec.model.lora
+    return lora and add_adapters(loaded, lora, task.peft_type, trains_head=task.trains_whole_head)
+
+
 def build_model(
     config: TrainConfig, task: Task, group: DistContext, dtype: torch.dtype, sharded: bool
 ) -> Any:
-    loaded = _load(config, task)
+    loaded = load_pretrained(config, task)
     model = loaded.model
     if config.spec.quantized:
         from finetune_runtime.models.quantization import quantize
 
         quantize(loaded, group.device, dtype)
-    _adapt(loaded, task)
+    adapt(loaded, task)
     model.config.get_text_config().use_cache = False
-    if config.spec.training.gradient_checkpointing:
-        model.gradient_checkpointing_enable({"use_reentrant": False})
-    if sharded:
-        shard(model, group)
-        return model
+    dtype_of = held_dtypes(model, dtype, sharded)
 
-    rounded = only_multiplied(model)
-    for tensor in _floats(model):
-        # The arithmetic has no more bits.
-        stays_small = not tensor.requires_grad and (tensor.dtype == dtype or tensor in rounded)
+    def place(tensor: Tensor) -> None:
+        heartbeat.beat("loading the model")
         # A private copy: weights mapped from their file are not aligned, and sums then round differently.
         tensor.data = tensor.data.to(
-            group.device,
-            dtype if stays_small else torch.float32,
-            copy=True,
-            memory_format=torch.contiguous_format,
+            group.device, dtype_of(tensor), copy=True, memory_format=torch.contiguous_format
         )
+
+    if sharded:
+        shard(model, group, dtype, place)
+        return model
+    for tensor in floats_of(model):
+        place(tensor)
         if tensor.requires_grad:
             group.broadcast(tensor.data)
     return model.to(group.device)
 
 
-@torch.no_grad()
-def build_export_model(
-    config: TrainConfig, task: Task, device: torch.device, dtype: torch.dtype
-) -> tuple[Any, Any]:
-    """The untrained model in fp32, and PEFT's wrapper of it if there is one.
+def held_dtypes(model: nn.Module, dtype: torch.dtype, sharded: bool) -> Callable[[Tensor], torch.dtype]:
+    """A frozen weight stays in 16 bits wherever the arithmetic has no more."""
+    rounded = only_multiplied(model)
 
-    Its weights are mapped from disk, since a model that was sharded or quantized need not fit the pod's
-    memory. A merge in bf16 would round much of an adapter away.
-    """
-    loaded = _load(config, task)
-    for tensor in _floats(loaded.model):
-        heartbeat.beat("exporting")
-        with tempfile.NamedTemporaryFile(dir=config.model.scratch) as file:
-            file.write(tensor.detach().float().contiguous().numpy().data)
-            file.flush()
-            mapped = torch.from_file(file.name, shared=True, size=tensor.numel(), dtype=torch.float32)
-        tensor.data = mapped.view(tensor.shape)
-    if config.spec.quantized:
-        from finetune_runtime.models.quantization import round_to_four_bits
+    def dtype_of(tensor: Tensor) -> torch.dtype:
+        is_gathered_small = sharded and isinstance(tensor, nn.Parameter) and tensor.ndim > 1
+        is_small = tensor.dtype == dtype or tensor in rounded or is_gathered_small
+        return dtype if is_small and not tensor.requires_grad else torch.float32
 
-        round_to_four_bits(loaded, device, dtype)
-    return loaded.model, _adapt(loaded, task)
+    return dtype_of
+
+
+def recompute(model: Any, count: int) -> None:
+    """The first layers do, since the backward pass has freed the others' activations by their turn."""
+    layers = recomputable_layers(model)
+    if count and not any(layer.gradient_checkpointing for layer in layers):
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # the new name is too new
+            model.gradient_checkpointing_enable({"use_reentrant": False})
+    for number, layer in enumerate(layers):
+        layer.gradient_checkpointing = number < count
+
+
+def recomputable_layers(model: Any) -> list[Any]:
+    layers = [layer for layer in model.modules() if isinstance(layer, GradientCheckpointingLayer)]
+    return layers if model.supports_gradient_checkpointing else []
 
 
 def trainable(model: nn.Module) -> dict[str, Tensor]:
@@ -92,19 +109,7 @@ def set_training(model: nn.Module) -> None:
             layer.eval()
 
 
-def _load(config: TrainConfig, task: Task) -> Loaded:
-    torch.manual_seed(config.spec.training.seed)
-    return task.load_model(
-        ModelLoader(config.model, config.encoded.dataset.revision, config.spec.model.trust_remote_code)
-    )
-
-
-def _adapt(loaded: Loaded, task: Task) -> Any:
-    lora = task.spec.model.lora
-    return lora and add_adapters(loaded, lora, task.peft_type, trains_head=task.trains_whole_head)
-
-
-def _floats(model: nn.Module) -> list[Tensor]:
+def floats_of(model: nn.Module) -> list[Tensor]:
     return [
         tensor
         for tensor in (*model.parameters(), *model.buffers())

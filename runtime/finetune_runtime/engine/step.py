@@ -3,21 +3,21 @@
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from math import ceil
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from finetune_api.reasons import JobError, Reason
 from finetune_runtime.data.dataset import ArrowDataset
 from finetune_runtime.data.sampler import Indices, RowRng, make_micro_batches
 from finetune_runtime.engine.config import TrainConfig
 from finetune_runtime.engine.devices import choose_dtype
 from finetune_runtime.engine.distributed import DistContext
 from finetune_runtime.engine.global_batch import GlobalBatch
-from finetune_runtime.engine.model import build_model, set_training, trainable
+from finetune_runtime.engine.memory.budget import MemoryBudget
+from finetune_runtime.engine.model import build_model, recomputable_layers, recompute, set_training, trainable
 from finetune_runtime.engine.optimizer import Optimizer
 from finetune_runtime.engine.paths.plain import ExecutionPath, PlainPath
 from finetune_runtime.engine.paths.sketch import WrongResult
@@ -58,24 +58,30 @@ def fault_of(work: Callable[[], object]) -> Fault:
 
 
 class StepExecutor:
-    def __init__(self, config: TrainConfig, task: Task, group: DistContext, total_steps: int) -> None:
+    def __init__(
+        self, config: TrainConfig, task: Task, group: DistContext, total_steps: int, longest: int
+    ) -> None:
+        """`longest` is the most tokens in a training row."""
         training = config.spec.training
         self.task, self.device = task, group.device
         self._group, self._seed = group, training.seed
         self.dtype = choose_dtype(training.precision, group.device)
-        self.sharded = training.sharded and group.size > 1
-        share = ceil(training.batch_size / group.size)
-        self.micro_batch_size = min(training.micro_batch_size or share, share)
-        self.was_split = False
-        self._max_tokens = (
+        self.memory = MemoryBudget(config, group, longest)
+        self.sharded = self.memory.settings.sharded
+        self._cpu_tokens = (
             CPU_TOKENS if group.device.type == "cpu" and not training.micro_batch_size else None
         )
+        self._recomputing = WeakKeyDictionary[Any, int]()
         torch.backends.cuda.enable_cudnn_sdp(False)  # it takes up to a second to plan for each new shape
 
-        self.model = build_model(config, task, group, self.dtype, self.sharded)
+        try:
+            self.model = build_model(config, task, group, self.dtype, self.sharded)
+            self.weights = trainable(self.model)
+            self.optimizer = Optimizer(self.weights, config.spec, total_steps, group, self.dtype)
+        except torch.OutOfMemoryError:
+            self.memory.restart("The model and its optimizer do not fit in the GPU's memory.")
         set_training(self.model)
-        self.weights = trainable(self.model)
-        self.optimizer = Optimizer(self.weights, config.spec, total_steps, group, self.dtype)
+        self.memory.limit_to(len(recomputable_layers(self.model)))
         self.gradients = self.optimizer.gradients
         self.plain = PlainPath(self.model, task, self.gradients, self.dtype)
         self.path: ExecutionPath = self.plain
@@ -91,10 +97,10 @@ class StepExecutor:
             for micro_batch, rows in self._collated(split, batch, epoch)
         ]
 
-    def backward(self, micro_batches: list[Batch], step: int) -> Fault:
+    def backward(self, micro_batches: list[Batch], step: int, gives_up: Callable[[], bool] = bool) -> Fault:
         """Computes this rank's part of the gradient and sends it, whatever went wrong. `gradients.wait()`
-        must follow."""
-        fault = self._guarded(lambda: self._backward(micro_batches, step))
+        must follow. `gives_up` is asked between micro-batches."""
+        fault = self._guarded(lambda: self._backward(micro_batches, step, gives_up))
         self.gradients.send_rest()
         return fault
 
@@ -113,41 +119,42 @@ class StepExecutor:
         fault = self._guarded(lambda: results.extend(lazily))
         return [(result, rows) for result, rows in results if len(rows)], fault
 
-    def halve_micro_batch(self) -> None:
-        if self.micro_batch_size == 1:
-            raise out_of_gpu_memory("A single row does not fit in the GPU's memory.")
-        self.micro_batch_size, self.was_split = ceil(self.micro_batch_size / 2), True
-        torch.cuda.empty_cache()
-        if self._group.is_main:
-            log.warning(
-                "Out of GPU memory: now %d rows at a time. The batch is the same.", self.micro_batch_size
-            )
+    def apply_recomputation(self, *paths: ExecutionPath) -> None:
+        """Each path has layers of its own."""
+        for path in paths:
+            if self._recomputing.get(path.model) != (count := self.memory.settings.recomputed_layers):
+                recompute(path.model, count)
+                self._recomputing[path.model] = count
+
+    def agreed(self, *flags: bool) -> list[bool]:
+        """Sharded ranks run each layer together, so one's flag is everyone's."""
+        return self._group.any_rank(*flags) if self.sharded and flags else list(flags)
 
     def cut(self, split: ArrowDataset, batch: Indices, rank: int) -> list[Indices]:
         share = self._group.share_of(batch, rank)
-        return make_micro_batches(share, split.sizes, self.micro_batch_size, self._max_tokens)
+        tokens = self.memory.settings.max_tokens or self._cpu_tokens
+        return make_micro_batches(share, split.sizes, self.memory.rows, tokens)
 
-    def _backward(self, micro_batches: list[Batch], step: int) -> None:
+    def _backward(self, micro_batches: list[Batch], step: int, gives_up: Callable[[], bool]) -> None:
         if not self.path.model.training:
             set_training(self.path.model)
+        self.apply_recomputation(self.path)
         seed = np.random.SeedSequence([self._seed, step, self._group.rank]).generate_state(1)[0]
-        GlobalBatch(micro_batches, self.path, self._group, int(seed)).train(self.task)
+        GlobalBatch(micro_batches, self.path, self._group, int(seed), gives_up).train(self.task)
         if not micro_batches:
             self.gradients.clear()
 
     def _guarded(self, work: Callable[[], None]) -> Fault:
-        """There is nothing to step down to from the plain path, so its errors end the attempt."""
-        if self.path is not self.plain:
+        """There is nothing to step down to from the plain path, and sharded ranks cannot leave a pass alone.
+        So their errors end the attempt."""
+        if self.path is not self.plain and not self.sharded:
             return fault_of(work)
         try:
             work()
         except torch.OutOfMemoryError:
             if not self.sharded:
                 return Fault(out_of_memory=True)
-            # The other ranks are waiting within a layer.
-            problem = f"{self.micro_batch_size} rows at a time do not fit in the GPU's memory."
-            remedy = "Sharded, a job cannot lower spec.training.microBatchSize by itself."
-            raise out_of_gpu_memory(f"{problem} {remedy}") from None
+            self.memory.restart("A single row does not fit in the GPU's memory.", in_a_pass=True)
         return Fault()
 
     def _collated(
@@ -160,11 +167,3 @@ class StepExecutor:
         for index in range(count):
             rows = own[index] if index < len(own) else batch[-1:]
             yield self.collate(split, rows, epoch), rows if index < len(own) else rows[:0]
-
-
-def out_of_gpu_memory(problem: str) -> JobError:
-    return JobError(
-        Reason.OUT_OF_GPU_MEMORY,
-        f"{problem} Choose a larger accelerator, or set spec.model.lora, or gradientCheckpointing, sharded or"
-        " a lower maxLength in spec.training.",
-    )

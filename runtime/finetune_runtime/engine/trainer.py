@@ -6,17 +6,14 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 
+import numpy as np
+
 from finetune_api.base import now
 from finetune_api.reasons import Reason
 from finetune_api.status import Execution, Progress, SavedCheckpoint
 from finetune_runtime.data.dataset import ArrowDataset
 from finetune_runtime.data.sampler import BatchSampler
-from finetune_runtime.engine.checkpointer import (
-    AsyncCheckpointer,
-    StateDicts,
-    load_checkpoint,
-    loss_not_finite,
-)
+from finetune_runtime.engine.checkpointer import Checkpointer, loss_not_finite
 from finetune_runtime.engine.config import TrainConfig
 from finetune_runtime.engine.dataloader import StepLoader
 from finetune_runtime.engine.distributed import DistContext
@@ -29,11 +26,13 @@ from finetune_runtime.engine.events import (
     ProgressUpdate,
     TrainResult,
 )
-from finetune_runtime.engine.export import export
+from finetune_runtime.engine.export.stages import export
 from finetune_runtime.engine.loss_buffer import LossBuffer
 from finetune_runtime.engine.metrics import MetricsBuffer
 from finetune_runtime.engine.model import build_task
 from finetune_runtime.engine.network import NetworkMeter
+from finetune_runtime.engine.pieces import StateDicts, load_checkpoint
+from finetune_runtime.engine.save_interval import save_interval
 from finetune_runtime.engine.selection.ladder import Ladder
 from finetune_runtime.engine.step import Fault, StepExecutor
 from finetune_runtime.run_folder.checkpoints import Best, Checkpoint, Validation, checkpoint_name
@@ -42,12 +41,15 @@ from finetune_runtime.run_folder.metrics import curve_of
 from finetune_runtime.storage.copies import fetch
 from finetune_runtime.storage.errors import storage_errors
 from finetune_runtime.tasks.base import Batch
+from finetune_runtime.utils import heartbeat
 from finetune_runtime.utils.pace import Pace
 
 log = logging.getLogger(__name__)
 
 REPORT_SECONDS = 0.5
 LOSS_WINDOW = 20
+SHORT_STEP_SECONDS = 2
+"""A step is not dropped before it has taken this long."""
 
 
 class Trainer:
@@ -72,9 +74,10 @@ class Trainer:
             )
             self._sampler = BatchSampler(len(self._train_rows), self._training)
             self._total_steps = self._sampler.total_steps
-            self._executor = StepExecutor(config, build_task(config, rows), group, self._total_steps)
+            longest = int(self._train_rows.sizes.max())
+            self._executor = StepExecutor(config, build_task(config, rows), group, self._total_steps, longest)
         writers = group.size if self._executor.sharded else 1
-        self._checkpointer = AsyncCheckpointer(config, group.rank, writers)
+        self._checkpointer = Checkpointer(config, group.rank, writers)
         self._losses = LossBuffer(self._total_steps, group.device)
         share, slow = math.ceil(self._training.batch_size / group.size), self._executor.task.collates_slowly
         self._loader = StepLoader(self._micro_batches, self._total_steps, share, group.device, slow)
@@ -100,6 +103,8 @@ class Trainer:
             self._describe()
         self._ladder.climb(self._sampler, self._step)
         self._announce(self._ladder.execution)
+        if self._executor.memory.settings.max_tokens:
+            self._try_longest_rows()
         self._saved_at = time.monotonic()
         self._report(Reason.TRAINING)
         with closing(self._loader):
@@ -126,12 +131,17 @@ class Trainer:
         executor, every = self._executor, self._config.spec.checkpoint
         while True:
             self._network.mark()
-            fault = executor.backward(self._loader.take(self._step), self._step)
+            self._step_began, self._gave_up = time.monotonic(), False
+            fault = executor.backward(self._loader.take(self._step), self._step, self._gives_up)
             self._network.mark()
-            overdue = 0 < every.every_seconds <= time.monotonic() - self._saved_at
-            failed, self._stopping, overdue = self._group.any_rank(bool(fault), self._must_stop(), overdue)
+            overdue = self._group.is_main and 0 < self._save_interval() <= time.monotonic() - self._saved_at
+            failed, self._stopping, overdue, dropped = self._group.any_rank(
+                bool(fault), self._gave_up or self._must_stop(), overdue, self._gave_up
+            )
             executor.gradients.wait()
             self._network.mark()
+            if dropped:  # the weights have not changed
+                return
             if not failed:
                 break
             self._recover(fault)
@@ -142,6 +152,27 @@ class Trainer:
         if scaling := self._network.end_step():
             self._announce(self._execution.replace(scaling=scaling))
         self._report(Reason.TRAINING)
+
+    def _gives_up(self) -> bool:
+        """A long step would use up a spot node's notice."""
+        own = time.monotonic() - self._step_began > SHORT_STEP_SECONDS and self._must_stop()
+        (self._gave_up,) = self._executor.agreed(own)
+        return self._gave_up
+
+    def _try_longest_rows(self) -> None:
+        """So that memory runs out now, if at all, and not hours into the job."""
+        executor, rows = self._executor, self._train_rows
+        longest = np.argsort(-rows.sizes, kind="stable")[: self._training.batch_size]
+        while True:
+            fault = executor.backward(executor.micro_batches(rows, longest, 0)[:1], 0)
+            (failed,) = self._group.any_rank(bool(fault))
+            executor.gradients.wait()
+            if not failed:
+                return
+            self._recover(fault)
+
+    def _save_interval(self) -> int:
+        return save_interval(self._config.spec, self._checkpointer.times)
 
     def _micro_batches(self, step: int) -> list[Batch]:
         return self._executor.micro_batches(
@@ -158,6 +189,8 @@ class Trainer:
         if self._group.is_main:
             if execution.summary != earlier.summary:
                 log.info("%s", execution.summary)
+            if execution.memory and not earlier.memory:
+                log.info("Memory: %s.", execution.memory.summary)
             if execution.caution and not earlier.caution:
                 log.warning("%s", execution.caution)
             self._notify(PathChosen(execution=execution))
@@ -224,8 +257,13 @@ class Trainer:
             findings=self._findings,
             loss_scaler=self._executor.optimizer.loss_scale.state(),
         )
-        saved = CheckpointSaved(checkpoint=SavedCheckpoint(step=checkpoint.step, time=checkpoint.time))
-        self._checkpointer.start(checkpoint, self._state(checkpoint.step), lambda: self._notify(saved))
+
+        def announce() -> None:
+            interval = self._save_interval() or None
+            saved = SavedCheckpoint(step=checkpoint.step, time=checkpoint.time, interval_seconds=interval)
+            self._notify(CheckpointSaved(checkpoint=saved))
+
+        self._checkpointer.start(checkpoint, self._state(checkpoint.step), announce)
         self._saved_step, self._saved_at, self._save_due = self._step, time.monotonic(), False
 
     def _resume(self, checkpoint: Checkpoint) -> None:
@@ -251,15 +289,40 @@ class Trainer:
 
     def _export(self) -> TrainResult:
         assert self._best, "the last step is always validated"
-        early = self._step < self._total_steps
-        if self._group.is_main:
-            if self._should_stop_early() and early:
-                log.info("Stopping early: no better model since step %d.", self._best.step)
-            if self._config.exports:
-                self._report(Reason.EXPORTING)
-                with storage_errors():
-                    export(self._config, self._executor, self._best, self._findings, self._validation_rows)
-        return TrainResult(steps=self._step, stopped_early=early, best=self._best, execution=self._execution)
+        early, best, dtype = self._step < self._total_steps, self._best, None
+        if self._group.is_main and self._should_stop_early() and early:
+            log.info("Stopping early: no better model since step %d.", best.step)
+        if self._config.exports:
+            self._report(Reason.EXPORTING)
+            with storage_errors():
+                best, exported_in = export(
+                    self._config,
+                    self._executor,
+                    self._group,
+                    best,
+                    self._score,
+                    self._validation_rows,
+                    self._findings,
+                )
+            dtype = str(exported_in).removeprefix("torch.")
+        return TrainResult(
+            steps=self._step, stopped_early=early, best=best, execution=self._execution, dtype=dtype
+        )
+
+    def _score(self) -> tuple[dict[str, float], Findings | None]:
+        """Of the model as it is now. There is nothing to save, so an eviction does not wait for it."""
+
+        def must_stop() -> bool:
+            heartbeat.beat("scoring the export")
+            return False
+
+        executor, rows = self._executor, self._validation_rows
+        evaluator = executor.task.evaluator()
+        outputs = evaluate(
+            evaluator, rows, executor, self._group, must_stop, lambda _: executor.memory.economize()
+        )
+        assert outputs is not None
+        return evaluator.metrics(outputs), evaluator.findings(outputs, rows) if self._group.is_main else None
 
     def _report(self, stage: Reason, force: bool = False) -> None:
         clock = time.monotonic()
@@ -278,7 +341,7 @@ class Trainer:
             loss=round(self._losses.values[:known][-LOSS_WINDOW:].mean().item(), 4) if known else None,
             curve=curve_of(self._history.points),
             seconds_left=self._pace.seconds_left(step, total),
-            micro_batch_size=self._executor.micro_batch_size if self._executor.was_split else None,
+            micro_batch_size=self._executor.memory.rows if self._executor.memory.was_split else None,
             summary=f"{step}/{total}",
         )
         self._notify(ProgressUpdate(stage=stage, progress=progress))

@@ -13,6 +13,7 @@ from finetune_runtime.driver.script.source import fetch_code
 from finetune_runtime.entrypoints.file_server import serve_until_idle
 from finetune_runtime.entrypoints.pod_context import SCRATCH, PodContext
 from finetune_runtime.entrypoints.progress_reporter import ProgressReporter
+from finetune_runtime.run_folder.layout import BY_THE_CHECK
 from finetune_runtime.storage.errors import require_writable
 from finetune_runtime.utils.logs import capture_libraries
 
@@ -25,13 +26,16 @@ def check(pod: PodContext) -> ProgressReport:
     elif not custom and run.folder.dataset_manifest() is None:  # otherwise the run has its rows already
         from finetune_runtime.driver.setup import check_inputs, require_resumable
         from finetune_runtime.prepare.inputs import Inputs
+        from finetune_runtime.prepare.plan import require_fit
 
         capture_libraries()
         inputs = Inputs(pod.spec.built_in(), pod.locate, SCRATCH)
         if run.resume_from:
             require_resumable(inputs, run.resume_from)
         else:
-            check_inputs(inputs, run.folder)
+            staged = check_inputs(inputs, run.folder)
+            require_fit(inputs, staged.manifest.dataset)
+            staged.store(run.folder.encoded_by(BY_THE_CHECK))
     return ProgressReport()
 
 

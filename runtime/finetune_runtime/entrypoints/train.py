@@ -30,7 +30,10 @@ def main() -> None:
 def _runner(pod: PodContext) -> Runner:
     compute = pod.spec.compute
     threads = math.ceil(compute.cores / max(1, compute.gpus))
-    hardware = Hardware(compute.processes, compute.gpus > 0, threads, ray.util.get_node_ip_address())
+    memory = compute.memory_bytes // max(1, compute.gpus)
+    hardware = Hardware(
+        compute.processes, compute.gpus > 0, threads, ray.util.get_node_ip_address(), memory=memory
+    )
     inputs = Inputs(pod.spec.built_in(), pod.locate, SCRATCH)
     return runner_for(BuiltInJob(inputs, hardware, distributed=compute.workers > 1))
 

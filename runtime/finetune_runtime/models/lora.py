@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.functional import normalize
 from transformers.pytorch_utils import Conv1D
 
@@ -14,6 +14,7 @@ from finetune_runtime.models.loader import Loaded
 _ALIKE = 0.998  # a cosine. SmolLM2's chat tokens have 0.9998 before instruction tuning, and 0.993 after it.
 _ZERO = 0.001  # of an ordinary embedding's length
 _ROWS_AT_A_TIME = 4096
+_MERGED_AT_A_TIME = 2**19  # numbers, which stay in the cache
 
 
 def add_adapters(loaded: Loaded, lora: Lora, peft_type: str | None, trains_head: bool) -> Any:
@@ -75,7 +76,31 @@ def _token_rows(loaded: Loaded, whole: set[str]) -> dict[str, list[int]]:
     }
 
 
-def merged(adapted: Any) -> Any:
+def adapted_layers(model: nn.Module) -> dict[str, Any]:
+    return {name: layer for name, layer in model.named_modules() if hasattr(layer, "lora_A")}
+
+
+@torch.no_grad()
+def merge_into(merged: Tensor, weight: Tensor, layer: Any) -> Tensor:
+    """Writes a layer's weight plus its adapter. The sum is in fp32, since 16 bits would round twice."""
+    down, up = layer.lora_A["default"].weight.float(), layer.lora_B["default"].weight.float()
+    left, right = (down.T, up.T) if layer.fan_in_fan_out else (up.flatten(1), down.flatten(1))
+    rows = max(1, _MERGED_AT_A_TIME // weight[0].numel()) if weight.is_cpu else len(weight)
+    with torch.autocast(weight.device.type, enabled=False):
+        for target, source, part in zip(*(each.split(rows) for each in (merged, weight, left)), strict=True):
+            total = (
+                source.flatten(1)
+                .to(torch.float32, copy=True)
+                .addmm_(part, right, alpha=layer.scaling["default"])
+            )
+            target.copy_(total.view(target.shape))
+    return merged
+
+
+def without_adapters(adapted: Any) -> Any:
+    """The plain model. PEFT merges all else that was trained, and `merge_into` is left to do."""
+    for name, layer in adapted_layers(adapted.get_base_model()).items():
+        adapted.get_base_model().set_submodule(name, layer.base_layer)
     model = adapted.merge_and_unload()
     head = model.get_output_embeddings()
     # PEFT unties a head that was trained whole, but not its bias, which the file would then lack.

@@ -16,16 +16,19 @@ from finetune_runtime.utils import heartbeat
 def quantize(loaded: Loaded, device: torch.device, dtype: torch.dtype) -> None:
     """Unlike transformers' own option, this leaves every new layer as it is, to be trained."""
     for name, layer in pretrained_layers(loaded, nn.Linear, Conv1D).items():
+        heartbeat.beat("loading the model")
         loaded.model.set_submodule(name, _in_four_bits(layer, device, dtype))
     loaded.model.is_loaded_in_4bit = True  # PEFT chooses its layers by this
 
 
-def round_to_four_bits(loaded: Loaded, device: torch.device, dtype: torch.dtype) -> None:
-    """Gives plain layers the values that an adapter was trained beside."""
-    for layer in pretrained_layers(loaded, nn.Linear, Conv1D).values():
-        heartbeat.beat("exporting")
-        weight = _in_four_bits(layer, device, dtype).weight
-        _outputs_by_inputs(layer).copy_(dequantize_4bit(weight.data, weight.quant_state))
+def rounded_to_four_bits(layer: Any, device: torch.device, dtype: torch.dtype) -> Tensor:
+    """A plain layer's weight, with the values that an adapter was trained beside."""
+    values = dequantized(_in_four_bits(layer, device, dtype)).cpu()
+    return values.T if isinstance(layer, Conv1D) else values
+
+
+def dequantized(layer: Any) -> Tensor:
+    return dequantize_4bit(layer.weight.data, layer.weight.quant_state)
 
 
 def _in_four_bits(layer: Any, device: torch.device, dtype: torch.dtype) -> Any:

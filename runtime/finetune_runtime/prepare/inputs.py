@@ -21,6 +21,8 @@ class Inputs:
     locate: Callable[[str], StoragePath]
     scratch: Path
     """For copies and unfinished work. Whoever made it removes it."""
+    needs_weights: bool = True
+    """A plan does without."""
 
     @cached_property
     def schema(self) -> Schema:
@@ -37,7 +39,9 @@ class Inputs:
     @cached_property
     def model(self) -> ModelFiles:
         model = self.spec.model
-        return self._find("spec.model.name", model.name, needs_weights=not model.from_scratch)
+        return self._find(
+            "spec.model.name", model.name, needs_weights=self.needs_weights and not model.from_scratch
+        )
 
     @cached_property
     def tokenizer(self) -> ModelFiles | None:

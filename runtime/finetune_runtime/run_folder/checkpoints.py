@@ -4,6 +4,7 @@ import logging
 import re
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 from finetune_api.base import ApiModel, Json
 from finetune_runtime.run_folder.findings import Findings
@@ -18,6 +19,9 @@ from finetune_runtime.run_folder.records import read_record
 from finetune_runtime.storage import StoragePath
 
 log = logging.getLogger(__name__)
+
+VERIFIED_AHEAD_BYTES = 2**30
+"""A larger checkpoint is verified only by the workers as they load it, so that it is read once."""
 
 
 class Validation(ApiModel):
@@ -40,6 +44,12 @@ class Checkpoint(Manifest):
     """Of the best validation."""
     loss_scaler: Json = {}
 
+    @property
+    def is_large(self) -> bool:
+        """Only one that lists its tensors counts, since no worker verifies a script's."""
+        entries = self.files.values()
+        return all(entry.tensors for entry in entries) and sum(e.size for e in entries) > VERIFIED_AHEAD_BYTES
+
 
 def checkpoint_name(step: int, attempt: int) -> str:
     """Each attempt has its own names, since an evicted one may still be writing beside its successor."""
@@ -51,21 +61,24 @@ class Checkpoints:
     path: StoragePath
     fingerprint: str
 
-    def latest(self) -> Checkpoint | None:
+    def latest(self, thoroughly: bool = False) -> Checkpoint | None:
         """The newest checkpoint that verifies."""
-        checkpoint = next(filter(None, map(self.verified, self._newest_first())), None)
+        verified = partial(self.verified, thoroughly=thoroughly)
+        checkpoint = next(filter(None, map(verified, self._newest_first())), None)
         best = checkpoint and checkpoint.best
-        if checkpoint and best and best.checkpoint != checkpoint.name and not self.verified(best.checkpoint):
+        if checkpoint and best and best.checkpoint != checkpoint.name and not verified(best.checkpoint):
             log.warning("The best model so far is lost; the best of the validations to come is exported.")
             return checkpoint.replace(best=None)
         return checkpoint
 
-    def verified(self, name: str) -> Checkpoint | None:
+    def verified(self, name: str, thoroughly: bool = False) -> Checkpoint | None:
         checkpoint = self.read(name)
         if checkpoint is None:
             damage: str | None = "it was not written to its end"
         elif checkpoint.fingerprint != self.fingerprint:
             damage = "it belongs to another run"
+        elif checkpoint.is_large and not thoroughly:
+            damage = None
         else:
             damage = find_corruption(self.path / name, checkpoint)
         if damage:
@@ -93,7 +106,7 @@ class Checkpoints:
 
     def copy_from(self, source: "Checkpoints") -> bool:
         """Copies in the other's latest checkpoint and its best. False if it has none."""
-        if not (latest := source.latest()):
+        if not (latest := source.latest(thoroughly=True)):
             return False
         best = latest.best and source.read(latest.best.checkpoint)
         for copied in [best, latest] if best and best.name != latest.name else [latest]:

@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from finetune_api.base import ApiModel
 from finetune_api.result import Record
+from finetune_api.status import MemorySettings
 
 PLAIN, UNPADDED, GRAPHS, COMPILED = "plain", "unpadded", "graphs", "compiled"
 RUNGS = (UNPADDED, GRAPHS, COMPILED)
@@ -22,8 +23,6 @@ class ExecutionRecord(Record):
     """The devices, versions and precision that the checks hold for."""
     rungs: dict[str, PathCheck] = {}
     plain_seconds: float | None = None
-    micro_batch_size: int | None = None
-    """Set once memory ran out. A resumed job that began with more would take its rungs for too large."""
     path: str = PLAIN
     """The one that trains."""
     trying: str | None = None
@@ -39,3 +38,12 @@ class ExecutionRecord(Record):
     def with_failure(self, rung: str, cause: str) -> Self:
         reason = f"The {rung} path failed: {cause.rstrip('.')}."
         return self.with_check(rung, PathCheck(outcome="failed", reason=reason))
+
+
+class MemoryRecord(Record):
+    """memory.json, which is written once a GPU has run out of memory."""
+
+    setting: str
+    """The devices that it holds for."""
+    settings: MemorySettings
+    rows: int

@@ -20,6 +20,9 @@ from finetune_runtime.storage import StoragePath
 
 ADAPTER_FOLDER = "adapter"
 
+BY_THE_CHECK = 0
+"""Stands for the attempt, in the name of the rows that were encoded while the job waited."""
+
 HISTORY_FILE = "metrics.jsonl"
 SCRIPT_OUTPUT_FOLDER = "output"
 
@@ -60,6 +63,9 @@ class RunFolder:
 
     def execution(self, trial: int | None = None) -> StoragePath:
         return self._of(trial) / "execution.json"
+
+    def memory(self, trial: int | None = None) -> StoragePath:
+        return self._of(trial) / "memory.json"
 
     def compile_cache(self, trial: int | None = None) -> StoragePath:
         return self._of(trial) / "compiled.bin"
@@ -160,7 +166,10 @@ class RunFolder:
         return self.trials.folder(trial) if trial else self.path
 
     def _encodings(self) -> Iterator[tuple[StoragePath, DatasetManifest]]:
-        for folder in (self.path / "encoded").iterdir():
+        """The check's come last: it may have ended after an attempt had begun on its own."""
+        for folder in sorted(
+            (self.path / "encoded").iterdir(), key=lambda each: each == self.encoded_by(BY_THE_CHECK)
+        ):
             if folder.name.startswith("attempt-") and (
                 manifest := read_record(folder / MANIFEST_FILE, DatasetManifest)
             ):

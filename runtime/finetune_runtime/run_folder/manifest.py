@@ -13,7 +13,7 @@ from finetune_runtime.utils import heartbeat
 from finetune_runtime.utils.threads import in_parallel
 
 MANIFEST_FILE = "manifest.json"
-_WRITERS = 4  # one stream to a bucket is too slow for a spot node's 15 seconds, and each holds a file
+THREADS = 4  # one stream to a bucket is too slow for a spot node's 15 seconds, and each holds a file
 
 Files = Iterable[tuple[str, bytes | Path]]
 
@@ -21,6 +21,8 @@ Files = Iterable[tuple[str, bytes | Path]]
 class FileEntry(ApiModel):
     size: int
     sha256: str
+    tensors: list[str] | None = None
+    """Those in a checkpoint's file, so that a rank need not fetch it to find out."""
 
 
 class Manifest(Record):
@@ -39,7 +41,7 @@ def write_files(folder: StoragePath, files: Files) -> dict[str, FileEntry]:
         (folder / name).write(content)
         return name, FileEntry(size=len(content), sha256=hashlib.sha256(content).hexdigest())
 
-    return dict(in_parallel(write, files, _WRITERS))
+    return dict(in_parallel(write, files, THREADS))
 
 
 def commit(folder: StoragePath, manifest: Manifest) -> None:
@@ -47,20 +49,23 @@ def commit(folder: StoragePath, manifest: Manifest) -> None:
 
 
 def copy_committed(source: StoragePath, target: StoragePath, manifest: Manifest) -> None:
-    for name in manifest.files:
+    def copy(name: str) -> None:
         with (source / name).as_local_file() as path:
             (target / name).upload(path)
+
+    list(in_parallel(copy, manifest.files, THREADS))
     commit(target, manifest)
 
 
 def find_corruption(folder: StoragePath, manifest: Manifest) -> str | None:
-    for name, entry in manifest.files.items():
+    def damage(name: str) -> str | None:
         try:
-            if (folder / name).sha256() != entry.sha256:
-                return f"{name} has the wrong checksum"
+            is_whole = (folder / name).sha256() == manifest.files[name].sha256
         except FileNotFoundError:
             return f"{name} is missing"
-    return None
+        return None if is_whole else f"{name} has the wrong checksum"
+
+    return next(filter(None, in_parallel(damage, manifest.files, THREADS)), None)
 
 
 def delete_committed(folder: StoragePath) -> None:

@@ -23,6 +23,8 @@ from finetune_runtime.run_folder.findings import Findings
 Given = str | tuple[str, str]
 """A text, a file's path, or a pair of texts."""
 Batch = dict[str, Tensor]
+Agreed = Callable[[bool], list[bool]]
+"""Makes one rank's flag that of all which run the model with it."""
 Outputs = dict[str, NDArray[Any]]
 """What `Evaluator.step` gave for a whole split, joined. `row` has the rows' numbers, in the same order."""
 
@@ -51,9 +53,10 @@ class Evaluator(ABC):
         return None
 
     def final_findings(
-        self, best_model: Callable[[], tuple[Any, torch.dtype]], rows: ArrowDataset
+        self, best_model: Callable[[], tuple[Any, torch.dtype]], rows: ArrowDataset, agreed: Agreed
     ) -> Findings | None:
-        """What it shows instead, if that takes the model itself. It runs once, on the main rank."""
+        """What it shows instead, if that takes the model itself. It runs once, on the main rank or,
+        if the model is sharded, on all of them alike."""
         return None
 
 
@@ -64,6 +67,8 @@ class Task(ABC):
     peft_type: ClassVar[str | None] = None
     trains_whole_head: ClassVar[bool] = False
     """Also under LoRA."""
+    exports_as_validated: ClassVar[bool] = True
+    """False if `finish_model` changes weights. Validation then cannot show that 16 bits are enough."""
     default_max_length: ClassVar[int | None] = 512
     """None for a task without tokens."""
     joins_rows: ClassVar[bool] = False
@@ -139,10 +144,11 @@ class Task(ABC):
     def evaluator(self) -> Evaluator: ...
 
     def finish_model(self, model: Any) -> None:  # noqa: B027 - most need nothing
-        """Turns the trained model into the one to export, before any adapter is saved or merged."""
+        """Turns the trained head into the one to export, before any adapter is saved or merged."""
 
-    def save_model(self, model: Any, folder: Path) -> None:
-        model.save_pretrained(folder, max_shard_size="2GB")
+    def save_model(self, model: Any, weights: dict[str, Tensor], folder: Path) -> None:
+        """With those weights, which may be only some of the model's, in one file."""
+        model.save_pretrained(folder, state_dict=weights, max_shard_size=2**60)
 
     @classmethod
     @abstractmethod

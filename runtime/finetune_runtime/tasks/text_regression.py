@@ -26,6 +26,8 @@ Numbers = NDArray[np.float64]
 
 
 class TextRegression(TextPredictor):
+    exports_as_validated = False
+
     shift = 0.0
     scale = 1.0
 

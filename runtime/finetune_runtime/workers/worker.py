@@ -49,6 +49,8 @@ class Hardware:
     threads: int
     driver_host: str = "127.0.0.1"
     environment: dict[str, str] = field(default_factory=dict)
+    memory: int | None = None
+    """The bytes of the host's that each process may use."""
 
 
 def work(
@@ -107,7 +109,7 @@ class _Worker:
         load_engine()
         import torch
 
-        from finetune_runtime.engine.step import out_of_gpu_memory
+        from finetune_runtime.engine.memory.budget import out_of_gpu_memory
         from finetune_runtime.engine.trainer import Trainer
         from finetune_runtime.workers.process_group import join_group
 

@@ -12,6 +12,7 @@ import finetune_script
 from finetune_api.reasons import Reason
 from finetune_api.result import Result
 from finetune_api.spec import Spec
+from finetune_api.spec.root import SAVE_SECONDS
 from finetune_runtime.driver.attempt import RunContext
 from finetune_runtime.driver.recorder import AttemptRecorder
 from finetune_runtime.driver.script import launcher
@@ -93,7 +94,9 @@ class ScriptRunner:
             "output": str(run.folder.path / SCRIPT_OUTPUT_FOLDER),
             "processes": environment.processes,
             "uses_gpus": environment.uses_gpus,
-            "every_seconds": spec.checkpoint.every_seconds,
+            "every_seconds": SAVE_SECONDS
+            if spec.checkpoint.every_seconds is None
+            else spec.checkpoint.every_seconds,
             "every_steps": spec.checkpoint.every_steps,
         }
         launch_spec = spec.custom.to_json() | {

@@ -51,8 +51,7 @@ class SweepRunner:
         spec = job.inputs.spec
         assert spec.sweep
         self._job, self._sweep, processes = job, spec.sweep, job.hardware.processes
-        wanted = spec.sweep.parallel or (1 if spec.training.sharded else processes)
-        self._at_once = min(wanted, processes, len(spec.trials()))
+        self._at_once = spec.trials_at_once(processes)
         self._hardware = replace(job.hardware, processes=processes // self._at_once)
         self._free: queue.SimpleQueue[Launch] = queue.SimpleQueue()
         for _ in range(self._at_once):

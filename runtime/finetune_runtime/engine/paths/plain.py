@@ -60,7 +60,8 @@ class PlainPath:
         self.refresh()
 
     def refresh(self) -> None:
-        pass
+        if hasattr(self.model, "reshard"):  # FSDP2 keeps the embeddings gathered after a forward pass
+            self.model.reshard()
 
     def _scaled_loss(self, batch: Batch) -> Tensor:
         inputs = self._inputs(batch)

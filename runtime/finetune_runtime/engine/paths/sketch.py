@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from finetune_runtime.engine.grad_sync import ReplicatedGradients
+from finetune_runtime.engine.grad_sync import Gradients
 
 TOLERANCES = {torch.float32: 0.002, torch.float16: 0.02, torch.bfloat16: 0.1}
 """Of a tensor's norm. One rounding of a confident logit in bf16 moves all gradients by several percent."""
@@ -19,24 +19,22 @@ class WrongResult(Exception):
 
 
 class Sketcher:
-    def __init__(
-        self, weights: dict[str, Tensor], gradients: ReplicatedGradients, dtype: torch.dtype
-    ) -> None:
+    def __init__(self, weights: dict[str, Tensor], gradients: Gradients, dtype: torch.dtype) -> None:
         self._names = ["the loss", *(f"the gradient of {name}" for name in weights)]
-        self._tensors = [gradients.loss[None], *(gradients.views[weight] for weight in weights.values())]
+        self._weights, self._gradients = list(weights.values()), gradients
         self._tolerance = TOLERANCES[dtype]
-        columns = max(tensor[0].numel() if tensor.ndim > 1 else 1 for tensor in self._tensors)
+        columns = max(weight.shape[1:].numel() for weight in self._weights)
         directions = torch.randn(_PROJECTIONS, columns, generator=torch.Generator().manual_seed(0))
         self._directions = (directions / _PROJECTIONS**0.5).to(gradients.loss.device)
 
     def sketch(self) -> list[Tensor]:
         """Of the loss and the gradients as they are now. A matrix's random projections keep its distances."""
-        return [
-            tensor.flatten(1) @ self._directions[:, : tensor[0].numel()].T
-            if tensor.ndim > 1
-            else tensor.clone()
-            for tensor in self._tensors
-        ]
+
+        def projected(rows: Tensor) -> Tensor:
+            directions = self._directions[:, : rows.shape[1:].numel()]
+            return rows.flatten(1) @ directions.T if rows.ndim > 1 else rows.clone()
+
+        return self._gradients.map_rows(projected, self._weights)
 
     @staticmethod
     def is_finite(sketch: list[Tensor]) -> bool:
@@ -51,7 +49,7 @@ class Sketcher:
         """
         sizes = _norms(expected)
         # Some gradients are zero but for rounding, as a key's bias is, and a few numbers may cancel out.
-        few = torch.tensor([tensor.numel() < _FEW for tensor in self._tensors])
+        few = torch.tensor([True, *(weight.numel() < _FEW for weight in self._weights)])
         least = sizes[1:].median() * torch.where(few, 1, 0.1)
         least[0] = 0.1
         sizes = sizes.maximum(least)

@@ -1,11 +1,11 @@
 """The first rung: no padding in the layers, no cast of a weight, and no more logits than one chunk's."""
 
+from contextlib import ExitStack
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from finetune_runtime.engine.paths.attention import has_varlen_kernel
 from finetune_runtime.engine.paths.batch_norm_folding import FoldedConvolution, has_batch_norm
 from finetune_runtime.engine.paths.cpu_dropout import CpuDropout
 from finetune_runtime.engine.paths.lora import FusedLoraLinear, is_adapted_linear
@@ -22,7 +22,8 @@ IMAGE_MODELS = CONVOLUTIONAL | {"vit"}
 
 def why_unsupported(model: Any, task: Task) -> str | None:
     config = model.config
-    if not type(model).__module__.startswith("transformers.models."):
+    own = next(kind for kind in type(model).__mro__ if not kind.__module__.startswith("torch."))  # not FSDP's
+    if not own.__module__.startswith("transformers.models."):
         return "The model comes with its own code."
     if config.model_type not in UNPADDABLE | IMAGE_MODELS:
         return f"The faster paths are not tested on {config.model_type} models."
@@ -39,11 +40,8 @@ class UnpaddedPath(PlainPath):
         self._replace_layers()
         self._unpadder: Unpadder | None = None
         if self.model.config.model_type in UNPADDABLE:
-            enable_unpadding(self.model, longest)
-            varlen = has_varlen_kernel(self.model.config, self._device, self._dtype)
-            self._unpadder = Unpadder(
-                task.processor.pad_token_id, longest, varlen, self._device.type == "cuda"
-            )
+            enable_unpadding(self.model, longest, ExitStack())
+            self._unpadder = Unpadder.of(self.model, task, longest, self._device, self._dtype)
 
     def lay_out(self, batch: Batch) -> Batch:
         return self._unpadder.lay_out(batch) if self._unpadder else batch
@@ -64,17 +62,28 @@ class UnpaddedPath(PlainPath):
         return inputs
 
     def _replace_layers(self) -> None:
-        model, head = self.model, self.model.get_output_embeddings()
+        model = self.model
         for name, layer in list(model.named_modules()):
             if type(layer) is nn.Dropout and 0 < layer.p < 1 and self._device.type == "cpu":
                 model.set_submodule(name, CpuDropout(layer.p))
-        for name, layer in list(model.named_modules()):
-            if is_adapted_linear(layer):
-                model.set_submodule(name, FusedLoraLinear(layer))
             elif has_batch_norm(layer):
                 layer.convolution = FoldedConvolution(layer.convolution, layer.normalization)
                 layer.normalization = nn.Identity()
-            elif layer is head and type(head) is nn.Linear:
-                cap = getattr(model.config, "final_logit_softcapping", None)
-                model.set_submodule(name, ChunkedHead(head, self._weights.rounded_head(), self._dtype, cap))
-                model.config.final_logit_softcapping = None  # the head applies it now
+        replace_products(model, self._weights.rounded_head(), self._dtype, ExitStack())
+
+
+def replace_products(model: Any, rounded_head: Tensor | None, dtype: torch.dtype, undo: ExitStack) -> None:
+    """The adapted layers and a language model's head, until `undo` is closed."""
+    head = model.get_output_embeddings()
+    for name, layer in list(model.named_modules()):
+        if is_adapted_linear(layer):
+            model.set_submodule(name, FusedLoraLinear(layer))
+        elif layer is head and type(head) is nn.Linear:
+            cap = getattr(model.config, "final_logit_softcapping", None)
+            model.set_submodule(name, ChunkedHead(head, rounded_head, dtype, cap))
+            if cap:  # the head applies it now
+                model.config.final_logit_softcapping = None
+                undo.callback(setattr, model.config, "final_logit_softcapping", cap)
+        else:
+            continue
+        undo.callback(model.set_submodule, name, layer)

@@ -4,9 +4,10 @@ The layers get all rows as one, and only attention is told where each begins. Em
 the padded batch, so positions and pooling stay the model's own.
 """
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 from math import ceil
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,9 +15,9 @@ import transformers
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from finetune_runtime.engine.paths.attention import attend
+from finetune_runtime.engine.paths.attention import attend, has_varlen_kernel
 from finetune_runtime.engine.paths.layout import Layout
-from finetune_runtime.tasks.base import Batch
+from finetune_runtime.tasks.base import Batch, Task
 from finetune_runtime.tasks.common.cross_entropy import NO_LABEL
 
 UNPADDABLE = frozenset(
@@ -43,6 +44,11 @@ class Unpadder:
     """Whether attention takes the rows' offsets."""
     few_shapes: bool
     """For CUDA graphs, which have one shape each. It holds on every rung, so all draw the same dropout."""
+
+    @classmethod
+    def of(cls, model: Any, task: Task, longest: int, device: torch.device, dtype: torch.dtype) -> Self:
+        varlen = has_varlen_kernel(model.config, device, dtype)
+        return cls(task.processor.pad_token_id, longest, varlen, device.type == "cuda")
 
     def lay_out(self, batch: Batch) -> Batch:
         if self.few_shapes:
@@ -79,10 +85,11 @@ def layers_of(model: Any) -> nn.ModuleList:
     return next(module for module in model.base_model.modules() if isinstance(module, nn.ModuleList))
 
 
-def enable_unpadding(model: Any, longest: int) -> None:
-    """From now on the model takes only batches from a `Unpadder`."""
+def enable_unpadding(model: Any, longest: int, undo: ExitStack) -> None:
+    """Until `undo` is closed, the model takes only batches from an `Unpadder`."""
     # transformers makes no mask for an attention that it does not know, and so reads no value back.
     transformers.AttentionInterface.register(_NAME, attend)
+    undo.callback(setattr, model.config, "_attn_implementation", model.config._attn_implementation)
     model.config._attn_implementation = _NAME
     layers, rotations = layers_of(model), _Rotations()
 
@@ -99,10 +106,10 @@ def enable_unpadding(model: Any, longest: int) -> None:
             kwargs["position_embeddings"] = rotations.packed(kwargs["position_embeddings"], layout)
         return ((layout.pack(args[0]), *args[1:]) if layer is layers[0] else args), kwargs
 
-    model.register_forward_pre_hook(before_model, with_kwargs=True)
+    undo.enter_context(model.register_forward_pre_hook(before_model, with_kwargs=True))
     for layer in layers:
-        layer.register_forward_pre_hook(before_layer, with_kwargs=True)
-    layers[-1].register_forward_hook(_after_last_layer, with_kwargs=True)
+        undo.enter_context(layer.register_forward_pre_hook(before_layer, with_kwargs=True))
+    undo.enter_context(layers[-1].register_forward_hook(_after_last_layer, with_kwargs=True))
 
 
 class _Rotations(dict[Tensor, Tensor]):

@@ -58,7 +58,8 @@ class WorkingCopy:
         return copy.deepcopy(model, shared | {id(weight): own for weight, own in self._working.items()})
 
     def rounded_head(self) -> Tensor | None:
-        return self._copies.get(self._model.get_output_embeddings().weight)
+        head = self._model.get_output_embeddings()
+        return self._copies.get(head.weight) if type(head) is nn.Linear else None
 
     def rounded_beside(self, gradient: Tensor) -> Tensor | None:
         """The copy's part for a part of the gradients' buffer, whose layout it has."""

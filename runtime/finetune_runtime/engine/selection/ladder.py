@@ -47,6 +47,7 @@ SPOILED_BY_ERRORS = {"cuda"}
 """After a bad access or a failed capture, nothing on the device can be trusted in this process."""
 STEPS_WORTH_TIMING = 200
 _TIMING_ROUNDS, _TIMING_SECONDS = 5, 0.5
+_NO_MEMORY = "there was no memory left to check it"
 
 
 class Ladder:
@@ -69,8 +70,6 @@ class Ladder:
             else ExecutionRecord(setting=setting)
         )
         self._record = known.replace(attempt=config.attempt, path=PLAIN)
-        if known.micro_batch_size and known.micro_batch_size < executor.micro_batch_size:
-            executor.micro_batch_size, executor.was_split = known.micro_batch_size, True
         self._cache = CompileCache(config.compile_cache, config.cache_key, setting)
         self._passed: list[str] = []
         self._spoiled_by: str | None = None
@@ -86,6 +85,7 @@ class Ladder:
         return Execution(
             path=record.path,
             reason=one_line(" ".join(dict.fromkeys(filter(None, reasons)))) or None,
+            memory=memory if (memory := self._executor.memory.settings).summary else None,
             speedup=round(record.plain_seconds / seconds, 2) if record.plain_seconds and seconds else None,
         )
 
@@ -122,7 +122,7 @@ class Ladder:
             self._passed.remove(GRAPHS)
             self._record = self._record.with_check(GRAPHS, _too_large(GRAPHS))
         else:
-            self._executor.halve_micro_batch()
+            self._executor.memory.economize()
         self._settle()
 
     def _is_barred(self, rung: str, seconds: float) -> bool:
@@ -136,12 +136,17 @@ class Ladder:
 
     def _try(self, rung: str, known: PathCheck | None) -> ExecutionRecord:
         self._use([])  # frees the graphs of the rung below
-        fault = self._agreed(fault_of(lambda: self._build_and_check(rung)))
-        check = known or PathCheck(outcome="passed")
-        if not (known or fault) and (self._timed or self._steps_left >= STEPS_WORTH_TIMING):
+        own, sharded = fault_of(lambda: self._build_and_check(rung)), self._executor.sharded
+        if sharded and (own.out_of_memory or own.unexpected):  # the other ranks may be waiting within a layer
+            self._spoiled_by = own.error or _NO_MEMORY
+            self._store(self._record.with_failure(rung, self._spoiled_by))
+            self._end_if_spoiled()
+        fault, check = self._agreed(own), known or PathCheck(outcome="passed")
+        # A sharded job does not risk its memory on timing the plain path.
+        if not (known or fault or sharded) and (self._timed or self._steps_left >= STEPS_WORTH_TIMING):
             fault, check = self._race(rung)
         if fault.error or (fault and rung == UNPADDED):
-            return self._record.with_failure(rung, fault.error or "there was no memory left to check it")
+            return self._record.with_failure(rung, fault.error or _NO_MEMORY)
         if rung == COMPILED and not fault and self._group.is_main:
             self._cache.save()
         return self._record.with_check(rung, _too_large(rung) if fault else check)
@@ -162,7 +167,7 @@ class Ladder:
         executor = self._executor
         fault, seconds = self._time()
         while rung == UNPADDED and fault.out_of_memory and not fault.error:
-            executor.halve_micro_batch()
+            executor.memory.economize()
             fault, seconds = self._time()
         if rung == UNPADDED and not fault:
             executor.path = executor.plain
@@ -192,7 +197,7 @@ class Ladder:
     def _timed_rows(self) -> Indices:
         """The coming batch or, of a long one, two micro-batches of middling length for each rank."""
         rows = self._batch[np.argsort(self._split.sizes[self._batch], kind="stable")]
-        spare = max(0, len(rows) - 2 * self._executor.micro_batch_size * self._group.size)
+        spare = max(0, len(rows) - 2 * len(self._executor.cut(self._split, rows, 0)[0]) * self._group.size)
         return rows[spare // 2 : len(rows) - (spare + 1) // 2]
 
     def _agreed(self, own: Fault) -> Fault:
@@ -219,14 +224,17 @@ class Ladder:
 
     def _write(self, record: ExecutionRecord) -> None:
         """Then ends the attempt, if the process is spoiled."""
-        executor = self._executor
-        self._record = record.replace(
-            micro_batch_size=executor.micro_batch_size if executor.was_split else None
-        )
+        self._record = record
         if self._group.is_main:
-            with storage_errors():
-                write_record(self._config.execution_file, self._record)
+            self._store(record)
         self._group.any_rank(False)  # no rank begins a try before it is written down
+        self._end_if_spoiled()
+
+    def _store(self, record: ExecutionRecord) -> None:
+        with storage_errors():
+            write_record(self._config.execution_file, record)
+
+    def _end_if_spoiled(self) -> None:
         if self._spoiled_by:
             message = f"A fast path failed, and a lower one follows in a new process. {self._spoiled_by}"
             raise JobError(Reason.PATH_FAILED, message)
@@ -236,6 +244,7 @@ class Ladder:
         name = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
         versions = f"torch {torch.__version__}, transformers {transformers.__version__}"
         recomputed = ", recomputed" if self._config.spec.training.gradient_checkpointing else ""
+        recomputed += ", sharded" * self._executor.sharded
         own = f"{name}, {self._executor.dtype}{recomputed}, {versions}"
         everyones = int(self._group.gather(zlib.crc32(own.encode())).sum())
         return f"{self._group.size} x {self._group.first_text(own)}, paths {REVISION}, {everyones:x}"

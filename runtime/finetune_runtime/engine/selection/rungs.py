@@ -8,8 +8,10 @@ from finetune_runtime.engine.grad_sync import ReplicatedGradients
 from finetune_runtime.engine.paths.compiled import CompiledPath
 from finetune_runtime.engine.paths.cuda_graphs import GraphPath
 from finetune_runtime.engine.paths.plain import ExecutionPath
+from finetune_runtime.engine.paths.sharded import ShardedPath
 from finetune_runtime.engine.paths.sketch import Sketcher
 from finetune_runtime.engine.paths.unpadded import UnpaddedPath, why_unsupported
+from finetune_runtime.engine.paths.unpadding import UNPADDABLE
 from finetune_runtime.engine.paths.working_copy import WorkingCopy
 from finetune_runtime.engine.step import StepExecutor
 from finetune_runtime.run_folder.execution import COMPILED, GRAPHS, UNPADDED
@@ -38,12 +40,12 @@ class Rungs:
         executor, training = self._executor, self._executor.task.spec.training
         if training.optimize == "none":
             return "spec.training.optimize is none."
-        if executor.sharded:
-            return "A sharded job keeps to the plain path."
+        if executor.sharded and (rung != UNPADDED or executor.model.config.model_type not in UNPADDABLE):
+            return "A sharded job goes no higher than the unpadded path, which it has for text models."
         if unfit := why_unsupported(executor.model, executor.task) or why_not_on(executor.device, rung):
             return unfit
-        if rung == GRAPHS and training.gradient_checkpointing:
-            return "CUDA graphs cannot restore the random state, as gradientCheckpointing must."
+        if rung == GRAPHS and executor.memory.settings.recomputed_layers:
+            return "CUDA graphs cannot restore the random state, as recomputed layers must."
         if rung == GRAPHS and self._rotations_follow_length():
             return "The model's rotary embeddings read the rows' length back, which a CUDA graph cannot."
         if rung == GRAPHS and pass_seconds > SECONDS_OF_LAUNCHES:
@@ -56,6 +58,10 @@ class Rungs:
         """Graphs start empty each time, and so hold no memory."""
         if not rungs:
             return self._executor.plain
+        if (executor := self._executor).sharded:
+            return ShardedPath(
+                executor.model, executor.task, executor.gradients, executor.dtype, self._longest
+            )
         path = self._compiled if COMPILED in rungs else self.unpadded
         path.refresh()
         return GraphPath(path, self._gradients, self.sketcher) if GRAPHS in rungs else path
@@ -67,7 +73,7 @@ class Rungs:
 
     @cached_property
     def sketcher(self) -> Sketcher:
-        return Sketcher(self._executor.weights, self._gradients, self._executor.dtype)
+        return Sketcher(self._executor.weights, self._executor.gradients, self._executor.dtype)
 
     @cached_property
     def unpadded(self) -> UnpaddedPath:

@@ -1,4 +1,7 @@
-"""Whether a fast path computes what a trusted one does, on the job's own rows. Each rank checks alone."""
+"""Whether a fast path computes what a trusted one does, on the job's own rows.
+
+Each rank checks alone, unless the model is sharded. Then all must take the same turns.
+"""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,7 +14,8 @@ from torch import Tensor
 from finetune_runtime.data.dataset import ArrowDataset
 from finetune_runtime.data.sampler import Indices
 from finetune_runtime.engine.devices import seed_dropout
-from finetune_runtime.engine.model import set_training
+from finetune_runtime.engine.fsdp import local_rows
+from finetune_runtime.engine.model import recomputable_layers, set_training
 from finetune_runtime.engine.paths.plain import ExecutionPath
 from finetune_runtime.engine.paths.sketch import Sketcher, WrongResult
 from finetune_runtime.engine.step import StepExecutor
@@ -38,7 +42,7 @@ class SelfCheck:
         plain, strays = self._executor.plain, []
         with self._without_zero_matrices(path):
             for rows in (self._mixed_rows(), self._longest):
-                with suppress(torch.OutOfMemoryError):
+                with suppress(*[torch.OutOfMemoryError] * (not self._executor.sharded)):
                     strays.append(self._compare(path, plain, self._batch(rows), None))
             shortest = self._batch(self._by_length[:1])
             _require_none_in_all(strays or [self._compare(path, plain, shortest, None)])
@@ -55,7 +59,7 @@ class SelfCheck:
         """As unlike in length as memory allows."""
         rows = self._by_length
         short = rows[: max(2, int((3 * self._split.sizes[rows] <= _MIXED_TOKENS).sum()))]
-        return np.unique(short[[0, len(short) // 2, -1]])[: self._executor.micro_batch_size]
+        return np.unique(short[[0, len(short) // 2, -1]])[: self._executor.memory.rows]
 
     def _batch(self, rows: Indices) -> Batch:
         weight = self._scale / int(self._split.targets[rows].sum())
@@ -78,6 +82,9 @@ class SelfCheck:
 
     def _gradients(self, path: ExecutionPath, batch: Batch, seed: int | None) -> list[Tensor]:
         path.model.eval() if seed is None else set_training(path.model)
+        self._executor.apply_recomputation(path)
+        for layer in recomputable_layers(path.model):
+            layer.training = True  # or it would keep its activations. Its dropout stays as it is.
         batch = path.lay_out(batch)
         path.prepare(batch, True)
         seed_dropout(seed or 0, self._executor.device)
@@ -91,7 +98,7 @@ class SelfCheck:
             return of.forward(self._executor.task.loss, of.lay_out(batch))
 
         first, plain = loss(path, 1), self._executor.plain
-        if not first.equal(loss(path, 2)):
+        if self._executor.agreed(not first.equal(loss(path, 2)))[0]:
             if not first.equal(loss(path, 1)):
                 raise WrongResult("its dropout does not follow the seed")
         elif not torch.allclose(loss(plain, 1), loss(plain, 2), rtol=0.05, atol=0.01):
@@ -100,13 +107,12 @@ class SelfCheck:
     @contextmanager
     def _without_zero_matrices(self, path: ExecutionPath) -> Iterator[None]:
         """LoRA's B and a new image head start at zero. Behind them every gradient is zero, on any path."""
-        matrices = [weight.data for weight in self._executor.weights.values() if weight.ndim > 1]
+        matrices = [local_rows(each.detach())[0] for each in self._executor.weights.values() if each.ndim > 1]
         used = (
             torch.stack([matrix.flatten()[-4096:].any() for matrix in matrices]).tolist() if matrices else []
         )
-        zero = [
-            matrix for matrix, is_used in zip(matrices, used, strict=True) if not (is_used or matrix.any())
-        ]
+        used = self._executor.agreed(*(a or bool(b.any()) for a, b in zip(used, matrices, strict=True)))
+        zero = [matrix for matrix, is_used in zip(matrices, used, strict=True) if not is_used]
         random = torch.Generator().manual_seed(0)
         try:
             for matrix in zero:

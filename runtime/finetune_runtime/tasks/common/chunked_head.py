@@ -26,7 +26,7 @@ class ChunkedHead(nn.Module):
     ) -> None:
         """`rounded` is a copy of the weight in that dtype, if one is kept up to date."""
         super().__init__()
-        self.weight, self.bias, self.dtype, self.cap = head.weight, head.bias, dtype, cap
+        self.linear, self.dtype, self.cap = head, dtype, cap
         self.rounded, self.cross_entropy = rounded, _cross_entropy
 
     def forward(self, hidden: Tensor) -> Tensor:
@@ -34,9 +34,9 @@ class ChunkedHead(nn.Module):
 
     def loss(self, hidden: Tensor, labels: Tensor) -> Tensor:
         """The sum over the rows, in fp32."""
-        learns = torch.is_grad_enabled()
+        learns, weight, bias = torch.is_grad_enabled(), self.linear.weight, self.linear.bias
         with torch.autocast(hidden.device.type, enabled=False):
-            loss: Tensor = _Loss.apply(hidden.to(self.dtype), self.weight, self.bias, labels, self, learns)
+            loss: Tensor = _Loss.apply(hidden.to(self.dtype), weight, bias, labels, self, learns)
         return loss
 
 

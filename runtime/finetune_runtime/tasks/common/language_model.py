@@ -29,7 +29,7 @@ class LanguageModel(Task):
         def select(_: Any, inputs: tuple[Tensor]) -> Tensor:
             nonlocal selected
             selected = True
-            return inputs[0].flatten(0, 1).index_select(0, batch["positions"])[None]
+            return inputs[0].flatten(0, 1)[None].index_select(1, batch["positions"])
 
         head = model.get_output_embeddings()
         with head.register_forward_pre_hook(select):
