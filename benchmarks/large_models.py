@@ -31,7 +31,8 @@ SIZES = {
     "0.1B": _LLAMA | {"hidden_size": 768, "intermediate_size": 2048, "num_hidden_layers": 10},
     "1.1B": _LLAMA | {"hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 22},
 }
-TRAINING = {"maxSteps": 4, "precision": "bf16"}
+TRAINING = {"maxSteps": 4, "precision": "fp32"}
+"""Most CPUs are very slow in bf16. The weights then take twice their files' size."""
 
 
 def private_memory(process: psutil.Process) -> float:
@@ -67,7 +68,7 @@ def memory(folder: Path, size: str) -> None:
         json.dumps(job | {"spec": json.loads((folder / "spec.json").read_text())})
     )
     command = [sys.executable, "-m", "finetune", "run", folder / "job.yaml", "--run-dir", folder / "run"]
-    weights, peaks = sum(file.stat().st_size for file in folder.glob("model/*.safetensors")), []
+    weights, peaks = 2 * sum(file.stat().st_size for file in folder.glob("model/*.safetensors")), []
     for is_killed in (True, False):
         run = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         with sampled(run, private_memory) as samples:

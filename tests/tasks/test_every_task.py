@@ -37,7 +37,11 @@ VARIANTS = {
     "decoder classifier lora": {"model": {"name": "./llama", "lora": LORA}},
     "decoder regression lora": {"task": "text-regression", "model": {"name": "./llama", "lora": LORA}},
     "vit lora": {"task": "image-classification", "model": {"name": "./vit", "lora": LORA}},
-    "bf16 weights lora": {"task": "sft", "model": {"name": "./small-llama", "lora": LORA}},
+    "bf16 weights lora": {
+        "task": "sft",
+        "model": {"name": "./small-llama", "lora": LORA},
+        "export": {"dtype": "fp32"},
+    },
     "sft qlora": {"task": "sft", "model": {"lora": LORA | {"quantize": True}}},
     "gpt2 qlora": {"task": "causal-lm", "model": {"lora": LORA | {"quantize": True}}},
     "classifier qlora": {"model": {"name": "./distilbert", "lora": LORA | {"quantize": True}}},

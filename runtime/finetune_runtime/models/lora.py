@@ -84,7 +84,8 @@ def adapted_layers(model: nn.Module) -> dict[str, Any]:
 def merge_into(merged: Tensor, weight: Tensor, layer: Any) -> Tensor:
     """Writes a layer's weight plus its adapter. The sum is in fp32, since 16 bits would round twice."""
     down, up = layer.lora_A["default"].weight.float(), layer.lora_B["default"].weight.float()
-    left, right = (down.T, up.T) if layer.fan_in_fan_out else (up.flatten(1), down.flatten(1))
+    is_transposed = isinstance(layer.base_layer, Conv1D)
+    left, right = (down.T, up.T) if is_transposed else (up.flatten(1), down.flatten(1))
     rows = max(1, _MERGED_AT_A_TIME // weight[0].numel()) if weight.is_cpu else len(weight)
     with torch.autocast(weight.device.type, enabled=False):
         for target, source, part in zip(*(each.split(rows) for each in (merged, weight, left)), strict=True):
