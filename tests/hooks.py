@@ -53,10 +53,10 @@ _SLOW_EXPORT = """
 def patch(module):
     from dataclasses import replace
     from finetune_api.spec.root import Publish
+    from finetune_runtime.engine.export import folder
 
-    write, module._SLOWEST_BYTES_A_SECOND = module.write_export, {bytes_a_second}
-    module.upload = lambda *_: time.sleep({seconds})
-    module.write_export = lambda config, *rest: write(
+    folder._SLOWEST_BYTES_A_SECOND, folder.upload = {bytes_a_second}, lambda *_: time.sleep({seconds})
+    module.write_export = lambda config, *rest: folder.write_export(
         replace(config, spec=config.spec.replace(publish=Publish(repo="team/model"))), *rest
     )
 """
@@ -78,5 +78,5 @@ def hold(steps, release="/nowhere"):
 def slow_export(seconds, bytes_a_second):
     """The export publishes, is silent for so long, and asks for time by that rate."""
     return _SLOW_EXPORT.format(seconds=seconds, bytes_a_second=bytes_a_second) + _ON_IMPORT.format(
-        module="export.folder"
+        module="export.stages"
     )

@@ -56,7 +56,7 @@ def test_every_field_of_a_status_is_stored(operator_switch):
             return {name: example(field) for name, field in schema["properties"].items()}
         if schema.get("format") == "date-time":
             return "2030-01-01T00:00:00Z"
-        plain = {"string": "text", "integer": 7, "number": 0.5, "object": {"accuracy": 0.5}}
+        plain = {"string": "text", "boolean": True, "integer": 7, "number": 0.5, "object": {"accuracy": 0.5}}
         return (
             [example(schema["items"])]
             if "items" in schema

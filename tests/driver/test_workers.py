@@ -56,12 +56,12 @@ import time
 from finetune_runtime.engine import pieces
 from finetune_runtime.storage.local import LocalPath
 
-pieces.FILE_BYTES, write = 8192, LocalPath.write
-LocalPath.write = lambda at, content: (time.sleep(0.1 * ("step-00000001" in at.uri)), write(at, content))
+pieces.FILE_BYTES, write = 2048, LocalPath.write
+LocalPath.write = lambda at, content: (time.sleep(0.25 * ("step-00000001" in at.uri)), write(at, content))
 """
     changes = {"training": {"maxSteps": 3}, "checkpoint": {"everySteps": 1, "keep": 3}}
     assert attempt_at(workspace, hook=slow, limits={"stallSeconds": 4}, **changes).reason == "Completed"
-    assert len(list(workspace.glob("run/checkpoints/step-00000001-*/*"))) > 60
+    assert len(list(workspace.glob("run/checkpoints/step-00000001-*/*"))) > 80  # four at a time
 
 
 def test_evicted_while_it_prepares_validates_or_exports_it_loses_nothing(workspace):

@@ -56,7 +56,9 @@ def as_on_a_gpu(monkeypatch):
 
     only("unpadded", "graphs", "compiled")
     packer = unpadded.Unpadder
-    monkeypatch.setattr(unpadded, "Unpadder", lambda pad, longest, *_: packer(pad, longest, True, True))
+    monkeypatch.setattr(
+        packer, "of", lambda _, task, most, *__: packer(task.processor.pad_token_id, most, True, True)
+    )
     monkeypatch.setattr(cuda_graphs, "Recorder", Tape)
     monkeypatch.setattr(rungs, "SECONDS_WORTH_COMPILING", 0)
     with flash_attention_on_cpu():
