@@ -24,6 +24,7 @@ import psutil
 
 from benchmarks.steps.cases import CASES, config_in, write_case
 from finetune_api.job import API_VERSION, KIND
+from finetune_runtime.utils.startup import forbid_hub_kernels
 
 CASE = replace(CASES["lora-gsm8k"], batch_size=1, lengths=(24, 0.1), rows=16)
 _LLAMA = {"vocab_size": 32000, "num_attention_heads": 16, "num_key_value_heads": 4, "dtype": "bfloat16"}
@@ -130,6 +131,7 @@ def export(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    forbid_hub_kernels()
     for size in SIZES if sys.argv[1] == "memory" else [None]:
         with tempfile.TemporaryDirectory() as scratch:
             memory(Path(scratch), size) if size else export(Path(scratch))
