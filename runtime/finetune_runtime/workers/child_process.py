@@ -27,9 +27,10 @@ class ChildProcess:
 
     def launch(self, work: Callable[[int], None], hardware: Hardware) -> None:
         self._process.communicate(pickle.dumps(work))
-        if self._process.returncode:
+        if code := self._process.returncode:
             self._output.seek(0)
-            raise ChildProcessError(self._output.read().decode(errors="replace"))
+            ending = f"\nthe process died of signal {-code}." if code < 0 else ""
+            raise ChildProcessError(self._output.read().decode(errors="replace") + ending)
 
     def __enter__(self) -> Self:
         return self
