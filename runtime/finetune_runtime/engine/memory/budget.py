@@ -9,7 +9,7 @@ from finetune_api.status import MemorySettings
 from finetune_runtime.engine.config import TrainConfig
 from finetune_runtime.engine.distributed import DistContext
 from finetune_runtime.engine.memory.cards import Card
-from finetune_runtime.engine.memory.estimate import Estimator
+from finetune_runtime.engine.memory.estimate import Estimator, may_shard, most_rows
 from finetune_runtime.engine.model import loader_of
 from finetune_runtime.run_folder.execution import MemoryRecord
 from finetune_runtime.run_folder.records import read_record, write_record
@@ -28,10 +28,9 @@ class MemoryBudget:
         training, device = config.spec.training, group.device
         card = Card.of(device) if device.type in ESTIMATED_DEVICES else None
         self._setting = f"{group.size} x {group.first_text(card.name if card else 'CPU')}"
-        self._may_shard = group.size > 1 and training.sharded is not False and not config.spec.quantized
+        self._may_shard = may_shard(config.spec, group.size)
         self._estimator = card and Estimator(config.spec, loader_of(config), card, group.size, longest)
-        share = ceil(training.batch_size / group.size)
-        self.rows = self._most_rows = min(training.micro_batch_size or share, share)
+        self.rows = self._most_rows = most_rows(config.spec, group.size)
         """The most in a micro-batch."""
         self.layers = 0
         """How many can be recomputed."""

@@ -22,6 +22,16 @@ _CHUNK_BYTES = 7 * 2**26
 """A chunk of logits, in 16 bits and in fp32."""
 
 
+def may_shard(spec: BuiltInSpec, processes: int) -> bool:
+    return processes > 1 and spec.training.sharded is not False and not spec.quantized
+
+
+def most_rows(spec: BuiltInSpec, processes: int) -> int:
+    """In a micro-batch, if memory were no limit."""
+    share = ceil(spec.training.batch_size / processes)
+    return min(spec.training.micro_batch_size or share, share)
+
+
 @dataclass(frozen=True)
 class Peak:
     """Bytes on each GPU."""
@@ -53,10 +63,6 @@ class Estimator:
         default = torch.bfloat16 if self.card.has_bf16 else torch.float16
         return DTYPES.get(self.spec.training.precision, default)
 
-    @property
-    def may_shard(self) -> bool:
-        return self.processes > 1 and self.spec.training.sharded is not False and not self.spec.quantized
-
     def profile(self, sharded: bool = False) -> Profile:
         if (way := self._way(sharded)) not in self.profiles:
             self.profiles[way] = profile_of(self.spec, self.loader, way)
@@ -67,9 +73,10 @@ class Estimator:
 
     def choose(self, must_shard: bool = False) -> MemorySettings:
         """If nothing fits, the thriftiest. What the spec sets is kept."""
-        if not (self.may_shard and (must_shard or self.spec.training.sharded)):
+        is_allowed = may_shard(self.spec, self.processes)
+        if not (is_allowed and (must_shard or self.spec.training.sharded)):
             whole = self._choose(sharded=False)
-            if self.fits(whole) or not self.may_shard:
+            if self.fits(whole) or not is_allowed:
                 return whole
         return self._choose(sharded=True)
 
@@ -102,10 +109,7 @@ class Estimator:
 
     @property
     def _most_tokens(self) -> int:
-        """In a micro-batch, if memory were no limit."""
-        training = self.spec.training
-        share = ceil(training.batch_size / self.processes)
-        return min(training.micro_batch_size or share, share) * self.longest
+        return most_rows(self.spec, self.processes) * self.longest
 
     def _choose(self, sharded: bool) -> MemorySettings:
         model, training = self.profile(sharded), self.spec.training
